@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from etils import epath
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
@@ -17,13 +16,6 @@ from tfds_hicodet.errors import InputError
 AXES = ("data", "model")
 _SMALLEST_SHARDED = 2**12  # smaller arrays cost more to exchange than to copy
 _GATHER_BYTES = 2**26  # of device memory at a time
-
-
-def keep_compiled(folder: epath.Path) -> None:
-    """Later processes load compiled programs from `folder`, unless JAX was given its own."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def start(config: ConfigDict) -> None:
@@ -64,6 +56,11 @@ def wait_for_all(name: str) -> None:
 
 def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
+
+
+def rows_at_a_time() -> int:
+    """For this host's devices. A CPU gains nothing from a batch, and would pay for its padding."""
+    return jax.local_device_count() * (8 if on_accelerator() else 1)
 
 
 def small_program_options() -> dict[str, Any]:

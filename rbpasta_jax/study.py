@@ -63,8 +63,6 @@ def run_study(
     cuts: Sequence[int] = (0,),
 ) -> dict[str, Any]:
     """Returns the content of study.json. A cut is a number of training pairs a verb; 0 is all."""
-    if not config.data.source:
-        raise InputError("name the dataset with --config.data.source=FOLDER.")
     folder = workdir.absolute(folder)
     names = [BASELINE, *(rule_sets or default_rule_sets(config.rules))]
     arms = {name: rule_settings(name) for name in names}
@@ -129,7 +127,8 @@ def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> dict[st
     # The marker holds the metrics too, so that nothing can change one without the other.
     if marker.exists() and (stored := parse_json(marker.read_bytes(), marker))["inputs"] == inputs:
         return stored["metrics"]
-    metrics = run.train_and_evaluate(config, folder, report=report)
+    with workdir.exclusive(folder):
+        metrics = run.run_experiment(experiment, folder, report=report)
     if cluster.is_writer():
         finished = {"format_version": FORMAT_VERSION, "inputs": inputs, "metrics": metrics}
         write_atomically(marker, json.dumps(finished).encode())

@@ -23,6 +23,13 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("shared")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def nothing_in_the_home_folder(scratch):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TFDS_DATA_DIR", str(scratch / "data"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_source(scratch):
     from rbpasta_jax.data.demo import write_demo

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,20 @@ def state_names(by_group: Mapping[str, Sequence[str]]) -> tuple[tuple[str, str],
 
 def idle_states(part_states: Sequence[tuple[str, str]]) -> Int[np.ndarray, " groups"]:
     return np.flatnonzero([state == NO_INTERACTION for _, state in part_states])
+
+
+def settle_idle(
+    states: Bool[np.ndarray, "rows states"], part_states: tuple[tuple[str, str], ...]
+) -> Bool[np.ndarray, "rows states"]:
+    """For states pooled over several annotations: any other state of a group ends its idleness."""
+    return states & ~(states @ _ends_idleness(part_states))
+
+
+@functools.cache
+def _ends_idleness(part_states: tuple[tuple[str, str], ...]) -> Bool[np.ndarray, "states states"]:
+    groups = np.array([group for group, _ in part_states])
+    is_idle = np.isin(np.arange(len(groups)), idle_states(part_states))
+    return (groups[:, None] == groups) & ~is_idle[:, None] & is_idle
 
 
 def encode(

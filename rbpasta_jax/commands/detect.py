@@ -83,9 +83,11 @@ def _load(
 ) -> tuple[Callable[[list[np.ndarray]], Iterator[dict[str, coco_writer.Entries]]], int]:
     """A function from images to their entries, and the batch size that suits it."""
     tune_cpu()
-    from rbpasta_jax.detection.detector import Detector  # JAX loads after the quick checks
+    from rbpasta_jax.data.folders import keep_compiled  # JAX loads after the quick checks
+    from rbpasta_jax.detection.detector import Detector
     from rbpasta_jax.detection.pose import PoseEstimator
 
+    keep_compiled()
     detector = Detector(arguments.detector, size=arguments.size, threshold=arguments.threshold)
     estimator = arguments.keypoints and PoseEstimator(arguments.pose)
     if estimator and PERSON not in detector.labels:

@@ -11,10 +11,10 @@ import numpy as np
 from tqdm import tqdm
 
 from rbpasta_jax.detection.photographs import list_photographs
+from rbpasta_jax.inference.drawing import NOTHING_FOUND, shown_interactions
 from rbpasta_jax.inference.interactions import DETECTOR_SIZE, TOP, Photograph, Prediction
 from rbpasta_jax.pretrained.cpu import tune_cpu
 from rbpasta_jax.reporting import prediction_files
-from rbpasta_jax.reporting.drawing import NOTHING_FOUND, shown_interactions
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.formats import coco_results
 from tfds_hicodet.records import Table, rows_by_image

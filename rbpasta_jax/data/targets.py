@@ -10,9 +10,10 @@ from rbpasta_jax.data.layout import AnyArray
 from rbpasta_jax.data.scenes import MATCH_IOU, Scene
 from rbpasta_jax.data.slots import EMPTY, slot_classes
 from rbpasta_jax.rules.table import has_rule
-from tfds_hicodet.body import GROUPS, PARTS
+from tfds_hicodet.body import PARTS
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.records import Pairs
+from tfds_hicodet.states import settle_idle
 from tfds_hicodet.vocabulary import NO_INTERACTION, Vocabulary
 
 
@@ -69,10 +70,7 @@ class Labeller:
         self._teaches_attention = bool(
             has_states or image_rules or has_rule(self._class_rules).any()
         )
-        states = vocabulary.part_states
-        self._is_idle_state = np.array([state == NO_INTERACTION for _, state in states], bool)
-        groups = np.array([GROUPS.index(group) for group, _ in states], int)
-        self._same_group = groups[:, None] == groups
+        self._part_states = vocabulary.part_states
 
     def __call__(
         self, name: str, scene: Scene, truth: Pairs, visible: Bool[np.ndarray, " rows"]
@@ -84,25 +82,21 @@ class Labeller:
         classes = (in_slot & shown[:, None]).any(-1)
         withheld = (in_slot & hidden[:, None]).any(-1) & ~classes
         known = (slots != EMPTY) & self._is_known[slots] & ~withheld
+        weights = known * np.where(classes, self._positive_weights[slots], 1)
         interacts = shown.any(1)
         counts = (interacts | ~hidden.any(1)) & (slots[:, 0] != EMPTY)
 
         attention, is_labelled = self._attention(name, truth)
         labelled = shown & is_labelled
         with_states = shown & truth.has_states
-        states = with_states @ truth.states
-        # A group is idle only if none of the merged rows gives it a state.
-        states &= ~(self._is_idle_state & ((states & ~self._is_idle_state) @ self._same_group))
         return Targets(
             classes=classes,
-            class_weights=(known * np.where(classes, self._positive_weights[slots], 1)).astype(
-                "f4"
-            ),
+            class_weights=weights.astype(np.float32),
             interacts=interacts,
             counts=counts,
             attention=(labelled[..., None] * attention).max(1, initial=0),
             has_attention=(labelled.any(1) | ~interacts) & self._teaches_attention,
-            states=states,
+            states=settle_idle(with_states @ truth.states, self._part_states),
             has_states=with_states.any(1),
         )
 

@@ -5,25 +5,21 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-_PER_ACCELERATOR = 8
+from rbpasta_jax import cluster
 
 
 class LocalRunner:
     """Uses no other host's devices, so the hosts of a job may call it independently."""
 
     def __init__(self, network: Callable[..., Any]):
-        devices = jax.local_devices()
-        # A CPU gains nothing from a batch, and would pay for its padding.
-        self.batch_size = len(devices) * (1 if devices[0].platform == "cpu" else _PER_ACCELERATOR)
-        self._mesh = Mesh(np.array(devices), ("data",))
+        self.batch_size, self._mesh = cluster.rows_at_a_time(), cluster.local_mesh()
         with jax.set_mesh(self._mesh):
-            self.network = jax.device_put(network, NamedSharding(self._mesh, PartitionSpec()))
+            self.network = jax.device_put(network, cluster.replicated(self._mesh))
 
     def start(self, examples: Sequence[tuple[np.ndarray, ...]]) -> Callable[[], Any]:
         """Starts on examples of one shape. The result waits for their stacked outputs."""
-        sharding = NamedSharding(self._mesh, PartitionSpec("data"))
+        sharding = cluster.row_sharding(self._mesh)
         padded = [*examples, *[examples[0]] * (-len(examples) % self.batch_size)]
         outputs, count = [], len(examples)
         with jax.set_mesh(self._mesh):  # in place of any mesh of the whole job

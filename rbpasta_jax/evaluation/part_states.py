@@ -10,6 +10,7 @@ from rbpasta_jax.evaluation.precision import average_precision, mean_of_measured
 from rbpasta_jax.evaluation.protocols import EXACT_TENTHS
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.errors import InputError
+from tfds_hicodet.states import settle_idle
 from tfds_hicodet.vocabulary import NO_INTERACTION
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def evaluate_part_states(
     image_scores, image_hits = [], []
     for image, record in enumerate(records):
         if record.pairs.has_states.any():
-            true_boxes, true_states = _true_people(record.pairs, groups, idle)
+            true_boxes, true_states = _true_people(record.pairs, vocabulary)
             rows = order[slice(*images.searchsorted([image, image + 1]))]
             overlaps = iou(people.boxes[rows, None].astype(np.float64), true_boxes)
             positives += true_states.sum(axis=0)
@@ -84,7 +85,7 @@ def evaluate_part_states(
 
 
 def _true_people(
-    pairs: Pairs, groups: np.ndarray, idle: Bool[np.ndarray, " states"]
+    pairs: Pairs, vocabulary: Vocabulary
 ) -> tuple[Float[np.ndarray, "truths 4"], Bool[np.ndarray, "truths states"]]:
     """Annotators boxed a person anew for each class, so overlapping boxes pool their states."""
     boxes, states = pairs.human_boxes[pairs.has_states], pairs.states[pairs.has_states]
@@ -93,9 +94,7 @@ def _true_people(
     for row in range(len(boxes)):
         first = next((person for person in people if same[row, person]), row)
         people[first] = people.get(first, False) | states[row]
-    pooled = np.array(list(people.values())) & ~idle
-    busy = pooled @ (groups[:, None] == groups)
-    return boxes[list(people)], pooled | (idle & ~busy)
+    return boxes[list(people)], settle_idle(np.array(list(people.values())), vocabulary.part_states)
 
 
 def _hits(

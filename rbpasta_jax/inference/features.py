@@ -24,10 +24,6 @@ Pixels = Callable[[Canvas], UInt8[np.ndarray, "height width 3"]]
 FEATURE_TYPE = np.float16  # halves the cache; uncached features are rounded alike
 
 
-def rows_at_a_time() -> int:
-    return jax.local_device_count() * (8 if cluster.on_accelerator() else 1)
-
-
 @jax.jit
 def _encode(encoder: RegionEncoder, images: jax.Array, boxes: Regions) -> Regions:
     largest = np.finfo(FEATURE_TYPE).max
@@ -52,7 +48,7 @@ class FeatureExtractor:
         canvases = [self._canvases.nearest(scene.size) for scene in scenes]
         # An image without a pair needs no features, and so no backbone.
         needed = sorted((i for i, b in enumerate(boxes) if len(b.union)), key=canvases.__getitem__)
-        rows, batches = rows_at_a_time(), []
+        rows, batches = cluster.rows_at_a_time(), []
         for _, group in itertools.groupby(needed, canvases.__getitem__):
             alike = list(group)
             batches += [alike[start : start + rows] for start in range(0, len(alike), rows)]

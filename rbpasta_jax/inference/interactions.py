@@ -76,7 +76,7 @@ class Prediction:
     photograph: Photograph = dataclasses.field(repr=False)
 
     def draw(self) -> Image.Image:
-        from rbpasta_jax.reporting.drawing import draw_prediction
+        from rbpasta_jax.inference.drawing import draw_prediction
 
         return draw_prediction(self)
 

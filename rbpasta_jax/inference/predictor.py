@@ -9,10 +9,10 @@ from jaxtyping import Float, UInt8
 from scipy.special import expit
 
 from rbpasta_jax import cluster
-from rbpasta_jax.configs import default
+from rbpasta_jax.data.folders import keep_compiled
 from rbpasta_jax.data.scenes import Scene, build_scene
 from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.features import FeatureExtractor, rows_at_a_time
+from rbpasta_jax.inference.features import FeatureExtractor
 from rbpasta_jax.inference.interactions import (
     DETECTOR_SIZE,
     TOP,
@@ -24,7 +24,6 @@ from rbpasta_jax.inference.interactions import (
 from rbpasta_jax.inference.perception import Perception
 from rbpasta_jax.inference.saved_model import SavedModel
 from rbpasta_jax.inference.scoring import ScoredPairs, Scorer
-from rbpasta_jax.training.splits import cache_dir
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.boxes import area
 from tfds_hicodet.errors import InputError
@@ -54,14 +53,17 @@ class Predictor:
     ) -> None:
         if top < 1:
             raise InputError(f"top cannot be {top}. It must be positive.")
-        # The run's own cache folder belongs to the machine that trained it.
-        cluster.keep_compiled(cache_dir(default.get_config().data) / "compiled")
+        keep_compiled()  # not in the run's own cache, which belongs to the machine that trained it
         self._model = model = SavedModel.load(folder)
         model.config.detector.size = detector_size
         for key, source in {"name": detector, "pose": pose}.items():
             if source is not None:
                 model.config.detector[key] = str(source)
-        self.vocabulary, self.batch_size, self._top = model.vocabulary, rows_at_a_time(), top
+        self.vocabulary, self.batch_size, self._top = (
+            model.vocabulary,
+            cluster.rows_at_a_time(),
+            top,
+        )
         self._perception = Perception(model.config, model.vocabulary)
         self._extract = FeatureExtractor(model.encoder, model.config)
         self._score = Scorer(model.heads, model.gate, model.config)

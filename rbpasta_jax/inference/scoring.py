@@ -13,7 +13,6 @@ from rbpasta_jax import cluster
 from rbpasta_jax.data.layout import Regions, arrange, drop_poses
 from rbpasta_jax.data.packing import Capacity, Item, assign_rows, pack, stack
 from rbpasta_jax.data.scenes import Scene
-from rbpasta_jax.inference.features import rows_at_a_time
 from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.pastanet import Logits, PaStaNet
 
@@ -55,11 +54,12 @@ class Scorer:
     ) -> ScoredPairs:
         """Scores one or more images, which the result calls by their `numbers`."""
         items = list(map(_detected_pairs, numbers, scenes, features))
+        items = [item for item in items if len(item.per_pair.images)] or items[:1]
         sizes = [Capacity.used_by(item.layout) for item in items]
         is_small = len(items) == 1 and sizes[0].pairs <= _FEW_PAIRS
         capacity = self._small if is_small else self._capacity
         rows = [[items[i] for i in row] for row in assign_rows(sizes, capacity)]
-        at_a_time, running = rows_at_a_time(), []
+        at_a_time, running = cluster.rows_at_a_time(), []
         rows += [[]] * (-len(rows) % at_a_time)
         for start in range(0, len(rows), at_a_time):
             batch = stack(

@@ -12,7 +12,7 @@ from rbpasta_jax.data.scenes import MATCH_IOU
 from rbpasta_jax.evaluation.mean_ap import match
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.reporting.drawing import COLOURS, draw_pair
+from rbpasta_jax.inference.drawing import COLOURS, draw_pair
 from rbpasta_jax.training.assessment import Assessment
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.splits import Split

@@ -21,7 +21,7 @@ from rbpasta_jax.data.zero_shot import unseen_classes
 from rbpasta_jax.evaluation.clu_metric import MeanAveragePrecision
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.features import FeatureExtractor, rows_at_a_time
+from rbpasta_jax.inference.features import FeatureExtractor
 from rbpasta_jax.inference.scoring import ScoredPairs, Scorer
 from rbpasta_jax.models.gate import RuleGate, shuffle_rows
 from rbpasta_jax.models.network import Network, load_encoder, new_network, word_vectors
@@ -36,7 +36,6 @@ from rbpasta_jax.training.loop import Stage, train_stage
 from rbpasta_jax.training.losses import LOSSES, PRETRAINING_LOSSES
 from rbpasta_jax.training.selection import select
 from rbpasta_jax.training.splits import FeatureSource, Split, open_dataset
-from tfds_hicodet.errors import InputError
 
 _BATCHES_AT_A_TIME = 64
 
@@ -47,8 +46,6 @@ class Experiment:
     """Construction reads and checks the inputs; the slow work waits until it is needed."""
 
     def __init__(self, config: ConfigDict) -> None:
-        if not config.data.source:
-            raise InputError("name the dataset with --config.data.source=FOLDER.")
         self.config, self.dataset = config, open_dataset(config.data)
         self.vocabulary = vocabulary = self.dataset.vocabulary
         self.unseen = unseen_classes(config.data.unseen, vocabulary) if config.data.unseen else ()
@@ -152,7 +149,7 @@ class Experiment:
             Scorer(network.heads, gate or self.gate, self.config),
         )
         share = np.array_split(np.arange(len(images)), jax.process_count())[jax.process_index()]
-        size, pieces = _BATCHES_AT_A_TIME * rows_at_a_time(), []
+        size, pieces = _BATCHES_AT_A_TIME * cluster.rows_at_a_time(), []
         # A host without a share scores one image for the shapes, and keeps none of it.
         work = share if share.size else np.arange(1)
         quiet = not cluster.is_writer()

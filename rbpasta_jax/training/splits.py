@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from etils import epath
 from jaxtyping import Int, UInt8
 from ml_collections import ConfigDict
 
 from rbpasta_jax import cluster
+from rbpasta_jax.data.folders import cache_dir, data_dir
 from rbpasta_jax.data.layout import Regions
 from rbpasta_jax.data.parts import BodyParts
 from rbpasta_jax.data.scenes import Scene, build_scene
 from rbpasta_jax.data.store import Store, content_key, outline
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.inference.features import FeatureExtractor, Pixels, rows_at_a_time
+from rbpasta_jax.inference.features import FeatureExtractor, Pixels
 from rbpasta_jax.inference.perception import Perception
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from tfds_hicodet import images
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.prepare import Dataset, default_data_dir, prepare
+from tfds_hicodet.prepare import Dataset, prepare
 from tfds_hicodet.records import NO_POSES, Detections, Pairs, Poses, Record
 
 DEMO = "demo"
@@ -31,16 +31,10 @@ _BATCHES_AT_A_TIME = 16
 log = logging.getLogger(__name__)
 
 
-def data_dir(data: ConfigDict) -> epath.Path:
-    return epath.Path(data.dir or default_data_dir()).expanduser()
-
-
-def cache_dir(data: ConfigDict) -> epath.Path:
-    return epath.Path(data.cache_dir).expanduser() if data.cache_dir else data_dir(data) / "rbpasta"
-
-
 def open_dataset(data: ConfigDict) -> Dataset:
     """The first process prepares it; the others then find it ready."""
+    if not data.source:
+        raise InputError("name the dataset with --config.data.source=FOLDER.")
     if "://" in data.dir + data.source:
         raise InputError("data.source and data.dir must be local or mounted folders.")
     overrides = {name: data[name] or None for name in ("detections", "keypoints", "part_states")}
@@ -210,6 +204,6 @@ def _as_record(entry: _Entry) -> Record:
 
 
 def _in_pieces(compute: Callable[[Sequence[int]], Iterable[Any]], indices: range) -> Iterator[Any]:
-    size = _BATCHES_AT_A_TIME * rows_at_a_time()
+    size = _BATCHES_AT_A_TIME * cluster.rows_at_a_time()
     for start in range(0, len(indices), size):
         yield from compute(indices[start : start + size])

@@ -24,8 +24,8 @@ def trained(demo_run, monkeypatch):
     """Lists the runs asked for. Each gets the demo's metrics, with a Full mAP that is known."""
     configs = []
 
-    def train(config, folder, *, report):
-        configs.append(config)
+    def train(experiment, folder, *, report):
+        configs.append(config := experiment.config)
         folder.mkdir(parents=True, exist_ok=True)
         if report:
             shutil.copy(demo_run.workdir / run.GALLERY, folder)
@@ -35,7 +35,7 @@ def trained(demo_run, monkeypatch):
         )
         return metrics | {"synthetic": True}
 
-    monkeypatch.setattr(run, "train_and_evaluate", train)
+    monkeypatch.setattr(run, "run_experiment", train)
     return configs
 
 
