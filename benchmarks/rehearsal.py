@@ -1,8 +1,7 @@
 """Times `rbpasta prepare` on a full-size stand-in for HICO-DET.
 
-The annotations and part states of all 47,776 images are real. The pixels are stand-ins at an eighth
-of the annotated size, and the detections are simulated from the labels, so no accuracy measured on
-this folder means anything.
+The annotations and part states of all 47,776 images are real. The pixels are stand-ins and the
+detections are simulated from the labels, so no accuracy measured on this folder means anything.
 """
 
 import argparse
@@ -36,13 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--folder", type=pathlib.Path, required=True, help="for the stand-in source"
     )
     parser.add_argument("--data-dir", type=pathlib.Path, help="keeps the prepared dataset there")
+    parser.add_argument("--distractors", type=int, default=3, help="false detections in each image")
+    parser.add_argument(
+        "--photograph", type=pathlib.Path, help="stretched to each size, in place of tiny drawings"
+    )
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if not (arguments.folder / _NOTICE).exists():
         # In a process of its own, or its memory would count towards that of the child below.
         with concurrent.futures.ProcessPoolExecutor(1) as pool:
-            pool.submit(_write_source, arguments.data / "hico_det", arguments.folder).result()
+            pool.submit(_write_source, arguments).result()
     with tempfile.TemporaryDirectory() as scratch:
         data_dir = arguments.data_dir or scratch
         (arguments.folder / "anno.mat").touch()  # a changed source is always built again
@@ -77,8 +80,9 @@ def _measure(source: files.PathLike, data_dir: files.PathLike) -> dict[str, floa
     }
 
 
-def _write_source(real: pathlib.Path, folder: pathlib.Path) -> None:
+def _write_source(arguments: argparse.Namespace) -> None:
     """Lays the files out as the official archive does."""
+    real, folder = arguments.data / "hico_det", arguments.folder
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not a finished stand-in. Give a new or empty folder.")
     states = real / "hake" / "hico-det-instance-level.tar.gz"
@@ -89,8 +93,10 @@ def _write_source(real: pathlib.Path, folder: pathlib.Path) -> None:
         rng = np.random.default_rng(0)
         detections = []
         for record in records:
-            (images / record.name).write_bytes(stand_in_image(size_of(record)))
-            detections += simulated_detections(record, rng)
+            (images / record.name).write_bytes(
+                stand_in_image(size_of(record), arguments.photograph)
+            )
+            detections += simulated_detections(record, rng, arguments.distractors)
         (folder / f"detections_{split}.json").write_bytes(orjson.dumps(detections))
         structs[f"bbox_{split}"] = _struct([_official(r) for r in records], "filename size hoi")
     scipy.io.savemat(folder / "anno_bbox.mat", structs, do_compression=True)

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 
 from tfds_hicodet import hico
 from tfds_hicodet.body import GROUP_OF_PART, GROUPS, PARTS
+from tfds_hicodet.images import decode
 from tfds_hicodet.records import Pairs, Record
 from tfds_hicodet.vocabulary import NO_INTERACTION
 
@@ -67,11 +68,15 @@ def size_of(record: Record) -> tuple[int, int]:
 
 
 @functools.cache
-def stand_in_image(size: tuple[int, int]) -> bytes:
-    image = Image.linear_gradient("L").resize((round(size[0] / _SHRINK), round(size[1] / _SHRINK)))
+def stand_in_image(size: tuple[int, int], photograph: pathlib.Path | None = None) -> bytes:
+    """A tiny drawing, or a photograph that costs as much to copy and decode as the real one."""
+    if photograph:
+        image = Image.fromarray(decode(photograph.read_bytes(), size=size))
+    else:
+        image = Image.linear_gradient("L").resize([round(side / _SHRINK) for side in size])
     ImageDraw.Draw(image).text((1, 1), "stand-in", fill=255)
     file = io.BytesIO()
-    image.save(file, "JPEG")
+    image.save(file, "JPEG", quality=95)
     return file.getvalue()
 
 

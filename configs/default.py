@@ -86,6 +86,7 @@ def get_config() -> ConfigDict:
 
     config.fusion = fusion = ConfigDict()
     fusion.fit = True  # on the validation split
+    fusion.caption_model = ""  # a SigLIP, to match each class's name with the image
     fusion.external = ""  # another model's predictions, in place of the instance streams
 
     config.cluster = cluster = ConfigDict()

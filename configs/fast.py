@@ -13,4 +13,5 @@ from rbpasta_jax.configs import default
 def get_config() -> ConfigDict:
     config = default.get_config()
     config.train.negatives_per_positive = 0  # they are computed anyway, as rivals
+    config.fusion.caption_model = "google/siglip-base-patch16-224"
     return config

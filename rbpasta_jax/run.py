@@ -60,7 +60,8 @@ def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) 
         saved = copy.deepcopy(config)
         if experiment.train_split.sources["poses"] == "none":
             saved.detector.pose = ""  # a model that has never seen a pose must not be given one
-        model = SavedModel(saved, vocabulary, network.heads, encoder, gate, result.own_fusion)
+        weights, captions = result.own_fusion, experiment.caption_vectors
+        model = SavedModel(saved, vocabulary, network.heads, encoder, gate, weights, captions)
         model.save(folder / IN_WORKDIR)
         write_csv(folder / "predictions.csv", result.predictions, names, vocabulary)
         write_atomically(folder / METRICS, json.dumps(metrics, indent=1).encode())

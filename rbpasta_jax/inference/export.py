@@ -14,9 +14,9 @@ from rbpasta_jax.inference import saved_model
 from rbpasta_jax.inference.perception import Perception
 from rbpasta_jax.pretrained import hub
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import PathLike, parse_json
+from tfds_hicodet.files import PathLike
 
-_MODEL_NAMES = ("backbone.name", "detector.name", "detector.pose", "model.language")
+_MODEL_NAMES = (*saved_model.COPIES.values(), "model.language")
 
 
 def export_model(workdir: PathLike, output: PathLike) -> None:
@@ -25,15 +25,11 @@ def export_model(workdir: PathLike, output: PathLike) -> None:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} exists already. Remove it, or name a new folder.")
     model = saved_model.SavedModel.load(source)  # which refuses a backbone that has changed
-    networks = {
-        saved_model.BACKBONE: model.config.backbone.name,
-        saved_model.DETECTOR: model.config.detector.name,
-        saved_model.POSE: Perception(model.config, model.vocabulary).pose_model,
-    }
-    path = source / saved_model.DESCRIPTION
-    description = parse_json(path.read_bytes(), path)
+    networks = {copy: model.config[key] for copy, key in saved_model.COPIES.items()}
+    networks["pose"] = Perception(model.config, model.vocabulary).pose_model
+    description = saved_model.read_description(source)
     config = _without_paths(ConfigDict(description["config"]))
-    if not networks[saved_model.POSE]:
+    if not networks["pose"]:
         config.detector.pose = ""
 
     output.parent.mkdir(parents=True, exist_ok=True)

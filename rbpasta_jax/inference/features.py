@@ -2,7 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +35,27 @@ def _encode(encoder: RegionEncoder, images: jax.Array, boxes: Regions) -> Region
     )
 
 
+def run_in_batches(
+    network: Callable[..., Any], load: Callable[[int], Any], groups: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, Any]]:
+    """Each image's number and output. The inputs that `load` gives within a group are alike."""
+    rows = cluster.rows_at_a_time()
+    batches = [group[at : at + rows] for group in groups for at in range(0, len(group), rows)]
+
+    def load_batch(batch: Sequence[int]) -> Any:
+        inputs = list(map(load, batch))
+        arrays = stack(inputs + inputs[:1] * (rows - len(batch)))
+        return jax.device_put(arrays, cluster.row_sharding(cluster.local_mesh()))
+
+    running = (network(*arrays) for arrays in prefetch(batches, load_batch))
+    # Pairing each batch with the next keeps the devices busy while one is copied out.
+    paired = itertools.pairwise(itertools.chain(running, [None]))
+    for batch, (outputs, _) in zip(batches, paired, strict=True):
+        on_host = jax.device_get(outputs)
+        for row, image in enumerate(batch):
+            yield image, jax.tree.map(operator.itemgetter(row), on_host)
+
+
 class FeatureExtractor:
     def __init__(self, encoder: RegionEncoder, config: ConfigDict) -> None:
         self._given, self._channels = encoder, encoder.channels
@@ -48,29 +71,15 @@ class FeatureExtractor:
         canvases = [self._canvases.nearest(scene.size) for scene in scenes]
         # An image without a pair needs no features, and so no backbone.
         needed = sorted((i for i, b in enumerate(boxes) if len(b.union)), key=canvases.__getitem__)
-        rows, batches = cluster.rows_at_a_time(), []
-        for _, group in itertools.groupby(needed, canvases.__getitem__):
-            alike = list(group)
-            batches += [alike[start : start + rows] for start in range(0, len(alike), rows)]
+        groups = [list(group) for _, group in itertools.groupby(needed, canvases.__getitem__)]
 
-        def load(batch: list[int]) -> tuple[np.ndarray, Regions]:
-            images = [
-                (pixels[i](canvases[i]), pack_regions([boxes[i]], boxes[i], self._capacity))
-                for i in batch
-            ]
-            arrays = stack(images + images[:1] * (rows - len(batch)))
-            return jax.device_put(arrays, cluster.row_sharding(cluster.local_mesh()))
+        def load(i: int) -> tuple[np.ndarray, Regions]:
+            return pixels[i](canvases[i]), pack_regions([boxes[i]], boxes[i], self._capacity)
 
         results = [self._blank(image_boxes) for image_boxes in boxes]
-        encoded = (_encode(self._encoder, *arrays) for arrays in prefetch(batches, load))
-        # Pairing each batch with the next keeps the devices busy while one is copied out.
-        for batch, (features, _) in zip(
-            batches, itertools.pairwise(itertools.chain(encoded, [None])), strict=True
-        ):
-            on_host = jax.device_get(features)
-            for row, i in enumerate(batch):
-                for target, field in zip(results[i], on_host, strict=True):
-                    target[...] = field[row, : len(target)]
+        for i, features in run_in_batches(functools.partial(_encode, self._encoder), load, groups):
+            for target, field in zip(results[i], features, strict=True):
+                target[...] = field[: len(target)]
         return results
 
     def _blank(self, boxes: Regions) -> Regions:

@@ -1,6 +1,6 @@
 """Late fusion: a triplet's score is a product of probabilities, each raised to a weight."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +15,13 @@ from rbpasta_jax.models.pastanet import PART_STREAM
 from tfds_hicodet.boxes import iou
 
 DETECTOR = ("person_score", "object_score")
-INTERACTIVENESS, EVIDENCE, SHARE, EXTERNAL = "interactiveness", "evidence", "share", "external"
+INTERACTIVENESS, EVIDENCE, SHARE = "interactiveness", "evidence", "share"
+CAPTION, EXTERNAL = "caption", "external"
 DEFAULT_WEIGHTS = {
     INTERACTIVENESS: 0.25,
     EVIDENCE: 1.0,
     SHARE: 1.0,
+    CAPTION: 1.0,
     "person_score": 2.8,
     "object_score": 2.8,
 }
@@ -43,7 +45,12 @@ class Triplets(NamedTuple):
         return self.unscored._replace(scores=np.exp(total))
 
 
-def list_triplets(scored: ScoredPairs, slots: Int[np.ndarray, "objects slots"]) -> Triplets:
+def list_triplets(
+    scored: ScoredPairs,
+    slots: Int[np.ndarray, "objects slots"],
+    captions: Sequence[Float[np.ndarray, "things slots"]] = (),
+) -> Triplets:
+    """`captions` has each image's matches, if there is a caption model."""
     candidates, logits = scored
     classes = slots[candidates.objects]
     pairs, slot = np.nonzero(classes != EMPTY)
@@ -51,6 +58,11 @@ def list_triplets(scored: ScoredPairs, slots: Int[np.ndarray, "objects slots"]) 
     columns[EVIDENCE] = logits.evidence[pairs, slot]
     columns[INTERACTIVENESS] = log_expit(logits.interactiveness)[pairs]
     columns |= zip(DETECTOR, _log(candidates.detector_scores)[pairs].T, strict=True)
+    columns[CAPTION] = np.zeros(len(pairs), np.float32)
+    if captions:
+        starts = np.cumsum([0, *map(len, captions)])
+        things = starts[candidates.images] + candidates.members[:, 1]
+        columns[CAPTION] = np.concatenate(captions)[things[pairs], slot]
     unscored = Predictions(
         images=candidates.images[pairs],
         classes=classes[pairs, slot],
@@ -141,11 +153,14 @@ def pieces(triplets: Triplets) -> dict[str, dict[str, float]]:
         {name: DEFAULT_WEIGHTS[name] for name in DETECTOR},
         _instance_streams(triplets),
     )
-    return {
+    weights = {
         "detector": detector,
         "instance": detector | {name: 1 / len(instance) for name in instance},
         "parts": detector | {PART_STREAM: 1.0, EVIDENCE: DEFAULT_WEIGHTS[EVIDENCE]},
     }
+    if triplets.log_probabilities[CAPTION].any():
+        weights["captions"] = detector | {CAPTION: DEFAULT_WEIGHTS[CAPTION]}
+    return weights
 
 
 def _instance_streams(triplets: Triplets) -> list[str]:

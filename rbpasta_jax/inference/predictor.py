@@ -12,6 +12,7 @@ from rbpasta_jax import cluster
 from rbpasta_jax.data.folders import keep_compiled
 from rbpasta_jax.data.scenes import Scene, build_scene
 from rbpasta_jax.inference import fusion
+from rbpasta_jax.inference.captions import CaptionMatcher, Matches
 from rbpasta_jax.inference.features import FeatureExtractor
 from rbpasta_jax.inference.interactions import (
     DETECTOR_SIZE,
@@ -67,6 +68,9 @@ class Predictor:
         self._perception = Perception(model.config, model.vocabulary)
         self._extract = FeatureExtractor(model.encoder, model.config)
         self._score = Scorer(model.heads, model.gate, model.config)
+        self._match = None
+        if model.caption_vectors is not None:
+            self._match = CaptionMatcher(model.caption_vectors, model.vocabulary, model.config)
 
     def __call__(
         self, image: PathLike | UInt8[np.ndarray, "height width 3"] | Photograph
@@ -87,10 +91,11 @@ class Predictor:
         ]
         if not any(len(scene.pairs) for scene in scenes):
             return [Prediction([], photo) for photo in photographs]
-        features = self._extract(scenes, [photo.resized for photo in photographs])
-        scored = self._score(range(len(scenes)), scenes, features)
+        pixels = [photo.resized for photo in photographs]
+        scored = self._score(range(len(scenes)), scenes, self._extract(scenes, pixels))
+        captions = self._match(scenes, pixels) if self._match else []
         return [
-            Prediction(self._interactions(scene, _of_image(scored, number)), photo)
+            Prediction(self._interactions(scene, _of_image(scored, number), captions), photo)
             for number, (scene, photo) in enumerate(zip(scenes, photographs, strict=True))
         ]
 
@@ -105,8 +110,10 @@ class Predictor:
         candidates = self._model.config.candidates
         return build_scene(photo.size, detections, poses, self.vocabulary, candidates)
 
-    def _interactions(self, scene: Scene, scored: ScoredPairs) -> list[Interaction]:
-        triplets = fusion.list_triplets(scored, self._model.gate.slots)
+    def _interactions(
+        self, scene: Scene, scored: ScoredPairs, captions: Sequence[Matches]
+    ) -> list[Interaction]:
+        triplets = fusion.list_triplets(scored, self._model.gate.slots, captions)
         fused, names = triplets.fuse(self._model.fusion), self.vocabulary.class_names
 
         def box(corners: Float[np.ndarray, " 4"]) -> Box:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 from etils import epath
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from rbpasta_jax import cluster
@@ -22,11 +23,17 @@ from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import parse_json, write_atomically
 from tfds_hicodet.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IN_WORKDIR = "model"
 DESCRIPTION, WEIGHTS = "rbpasta.json", "weights.safetensors"
-BACKBONE, DETECTOR, POSE = "backbone", "detector", "pose"  # an exported model's own copies
-_RULES = "rules"
+# The folder of an exported model's own copy of each network, and the option that it replaces.
+COPIES = {
+    "backbone": "backbone.name",
+    "captions": "fusion.caption_model",
+    "detector": "detector.name",
+    "pose": "detector.pose",
+}
+_RULES, _CAPTIONS = "rules", "captions"
 
 
 def find_model(folder: epath.PathLike) -> epath.Path:
@@ -37,6 +44,23 @@ def find_model(folder: epath.PathLike) -> epath.Path:
     raise InputError(f"{folder} holds no trained model. Give a finished run or an exported model.")
 
 
+def read_description(folder: epath.Path) -> dict[str, Any]:
+    """In today's format, whichever release wrote it."""
+    description = parse_json((folder / DESCRIPTION).read_bytes(), folder / DESCRIPTION)
+    if description["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{folder} was written by a later version. Upgrade rbpasta-jax.")
+    if description["format_version"] == 1:
+        description["config"]["fusion"]["caption_model"] = ""
+        description |= {"format_version": 2, "captions_fingerprint": ""}
+    return description
+
+
+def _fingerprints(config: ConfigDict) -> dict[str, str]:
+    """Of the networks that the stored arrays fit, and no others."""
+    sources = {copy: config[COPIES[copy]] for copy in ("backbone", "captions")}
+    return {copy: source and weights_fingerprint(source) for copy, source in sources.items()}
+
+
 @dataclasses.dataclass(frozen=True)
 class SavedModel:
     config: ConfigDict
@@ -45,16 +69,19 @@ class SavedModel:
     encoder: RegionEncoder
     gate: RuleGate
     fusion: dict[str, float]
+    caption_vectors: Float[np.ndarray, "classes width"] | None
 
     def save(self, folder: epath.Path) -> None:
         network = Network(self.heads, self.encoder if self.config.backbone.trainable else None)
         arrays = {**named_arrays(network), _RULES: self.gate.table}
+        if self.caption_vectors is not None:
+            arrays[_CAPTIONS] = self.caption_vectors
         description = {
             "format_version": FORMAT_VERSION,
             "config": self.config.to_dict(),
             "vocabulary": self.vocabulary.to_json(),
             "fusion": self.fusion,
-            "backbone_fingerprint": weights_fingerprint(self.config.backbone.name),
+            **{f"{copy}_fingerprint": own for copy, own in _fingerprints(self.config).items()},
         }
         arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         write_atomically(folder / WEIGHTS, safetensors.numpy.save(arrays))
@@ -63,19 +90,17 @@ class SavedModel:
     @classmethod
     def load(cls, workdir: epath.PathLike) -> Self:
         folder = find_model(workdir)
-        description = parse_json((folder / DESCRIPTION).read_bytes(), folder / DESCRIPTION)
-        if description["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{folder} was written by a later version. Upgrade rbpasta-jax.")
+        description = read_description(folder)
         config = ConfigDict(description["config"])
-        sources = {BACKBONE: "backbone.name", DETECTOR: "detector.name", POSE: "detector.pose"}
-        for copy, key in sources.items():
+        for copy, key in COPIES.items():
             if (folder / copy).is_dir():
                 config.update_from_flattened_dict({key: str(folder / copy)})
-        if weights_fingerprint(config.backbone.name) != description["backbone_fingerprint"]:
-            raise InputError(
-                f"{config.backbone.name} no longer has the weights that {folder} was trained on."
-                f" Put the original ones in {folder / BACKBONE}."
-            )
+        for copy, fingerprint in _fingerprints(config).items():
+            if fingerprint != description[f"{copy}_fingerprint"]:
+                raise InputError(
+                    f"{config[COPIES[copy]]} no longer has the weights that {folder} was trained"
+                    f" on. Put the original ones in {folder / copy}."
+                )
         try:
             arrays = safetensors.numpy.load((folder / WEIGHTS).read_bytes())
         except safetensors.SafetensorError as error:
@@ -96,4 +121,5 @@ class SavedModel:
         network = with_arrays(network, arrays)
         gate = RuleGate(arrays[_RULES], vocabulary, evidence=config.rules.evidence)
         encoder = network.encoder or encoder
-        return cls(config, vocabulary, network.heads, encoder, gate, description["fusion"])
+        weights, captions = description["fusion"], arrays.get(_CAPTIONS)
+        return cls(config, vocabulary, network.heads, encoder, gate, weights, captions)

@@ -18,11 +18,18 @@ def mean_pool(
 ) -> Float[Array, "*boxes channels"]:
     """The exact mean over each box, given as fractions of the image, in one matrix product."""
     height, width, channels = feature_map.shape
-    rows = _cell_shares(boxes[..., 1], boxes[..., 3], height)
-    columns = _cell_shares(boxes[..., 0], boxes[..., 2], width)
-    weights = (rows[..., :, None] * columns[..., None, :]).reshape(-1, height * width)
+    weights = coverage(boxes, height, width).reshape(-1, height * width)
     pooled = weights.astype(feature_map.dtype) @ feature_map.reshape(-1, channels)
     return pooled.reshape(*boxes.shape[:-1], channels)
+
+
+def coverage(
+    boxes: Float[Array, "*boxes 4"], height: int, width: int
+) -> Float[Array, "*boxes height*width"]:
+    """The share of each box that lies in each cell of a grid."""
+    rows = _cell_shares(boxes[..., 1], boxes[..., 3], height)
+    columns = _cell_shares(boxes[..., 0], boxes[..., 2], width)
+    return jax.lax.collapse(rows[..., :, None] * columns[..., None, :], boxes.ndim - 1)
 
 
 def _cell_shares(

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tokenizers
 from jaxtyping import Array, Bool, Float
 
-from rbpasta_jax.pretrained import hub
+from rbpasta_jax.pretrained import hub, text
 from rbpasta_jax.pretrained.layers import LayerNorm
 from rbpasta_jax.pretrained.transformer import BlockShape, Tokens, Transformer
 from rbpasta_jax.pretrained.weights import open_weights, read_config
@@ -26,8 +25,6 @@ RENAMES = {
     r"output\.dense": "down",
     r"output\.LayerNorm": "mlp_norm",
 }
-TOKENIZER = "tokenizer.json"
-BATCH = 64
 
 
 def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarray, "phrases width"]:
@@ -37,11 +34,7 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
     width, longest = config["hidden_size"], config["max_position_embeddings"]
     if not phrases:
         return np.zeros((0, width), np.float32)
-    path = hub.model_folder(source, (*hub.MODEL_FILES, TOKENIZER)) / TOKENIZER
-    try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises nothing narrower
-        raise InputError(f"{path} is damaged ({error}). Fetch the model again.") from error
+    tokenizer = text.load_tokenizer(hub.model_folder(source, (*hub.MODEL_FILES, text.TOKENIZER)))
     pieces = [tokenizer.encode(phrase).ids for phrase in phrases]
     lengths = np.array([len(ids) for ids in pieces])
     for phrase, length in zip(phrases, lengths, strict=True):
@@ -68,12 +61,9 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
     )
     norm = LayerNorm(weights / "LayerNorm", width, shape.epsilon)
     transformer = Transformer(weights / "blocks", shape, config["num_hidden_layers"])
-    batch = min(BATCH, len(phrases))
-    # The last batch wraps round, so that one shape is compiled.
-    batches = np.resize(np.arange(len(phrases)), (-(-len(phrases) // batch), batch))
-    states = np.concatenate(
-        [_encode(norm, transformer, words[ids[rows]] + offsets, mask[rows]) for rows in batches]
-    )[: len(phrases)]
+    states = text.in_batches(
+        lambda ids, mask: _encode(norm, transformer, words[ids] + offsets, mask), ids, mask
+    )
     inner = (places > 0) & (places < lengths[:, None] - 1)
     return states.mean(1, where=inner[..., None])
 

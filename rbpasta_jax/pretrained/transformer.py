@@ -1,4 +1,4 @@
-"""The one transformer block, for the ViTs, BERT and both halves of DETR."""
+"""The one transformer block, for the ViTs, the text encoders and both halves of DETR."""
 
 import dataclasses
 import functools
@@ -57,7 +57,9 @@ class Attention(nnx.Module):
         )
         self.heads = shape.heads
 
-    def __call__(self, tokens: Tokens, memory: Tokens) -> Float[Array, "b n width"]:
+    def __call__(
+        self, tokens: Tokens, memory: Tokens, bias: Float[Array, "b n keys"] | None = None
+    ) -> Float[Array, "b n width"]:
         query, key, value = (
             x.reshape(*x.shape[:2], self.heads, -1)
             for x in (self.query(tokens.placed), self.key(memory.placed), self.value(memory.values))
@@ -66,6 +68,8 @@ class Attention(nnx.Module):
         scores = jnp.einsum("bqhd,bkhd->bhqk", query, key, preferred_element_type=jnp.float32)
         if memory.mask is not None:
             scores += jnp.where(memory.mask, 0, -1e30)[:, None, None]
+        if bias is not None:
+            scores += bias[:, None]
         shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         # Dividing the mixed values, not the shares, saves a pass over the largest array.
         mixed = shares.astype(value.dtype) @ value.swapaxes(1, 2) / shares.sum(-1, keepdims=True)

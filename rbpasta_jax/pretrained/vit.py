@@ -99,13 +99,7 @@ def dinov2(weights: Weights, config: Config) -> ViT:
 
 def siglip(weights: Weights, config: Config) -> ViT:
     config = config.get("vision_config", config)
-    config.require(hidden_act="gelu_pytorch_tanh")
-    shape = dataclasses.replace(
-        _block_shape(config, 1e-6),
-        hidden=config.get("intermediate_size", 3072),
-        activation="gelu_pytorch_tanh",
-    )
-    patch = config.get("patch_size", 16)
+    shape, patch = siglip_block(config), config.get("patch_size", 16)
     side = config.get("image_size", 224) // patch
     return ViT(
         weights,
@@ -114,6 +108,16 @@ def siglip(weights: Weights, config: Config) -> ViT:
         patch=patch,
         positions=weights.array("positions", side * side, shape.width).reshape(side, side, -1),
         statistics=((0.5,) * 3, (0.5,) * 3),
+    )
+
+
+def siglip_block(config: Config) -> BlockShape:
+    """Of either tower."""
+    config.require(hidden_act="gelu_pytorch_tanh")
+    return dataclasses.replace(
+        _block_shape(config, 1e-6),
+        hidden=config.get("intermediate_size", 3072),
+        activation="gelu_pytorch_tanh",
     )
 
 

@@ -12,7 +12,12 @@ from tfds_hicodet.files import write_atomically
 
 SYNTHETIC = "These figures are for SYNTHETIC drawings, and say nothing about real photographs."
 SETTING_NAMES = {"default": "Default", "known_object": "Known Object"}
-PIECES = {"detector": "Detector alone", "instance": "Instance streams", "parts": "Parts"}
+PIECES = {
+    "detector": "Detector alone",
+    "instance": "Instance streams",
+    "parts": "Parts",
+    "captions": "Captions",
+}
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # \\ would take them as its options

@@ -51,7 +51,8 @@ def assess(
     if not len(test):
         raise InputError("the test split has no image. Add one to evaluate on.")
     scored = experiment.score(network, test, range(len(test)))
-    triplets = fusion.list_triplets(scored, slots)
+    captions = experiment.caption_matches(test, range(len(test)))
+    triplets = fusion.list_triplets(scored, slots, captions)
     own_weights = weights = fusion.default_weights(triplets)
     if external:
         triplets = fusion.with_external(triplets, external[1])
@@ -60,7 +61,8 @@ def assess(
     held_out: dict[str, Any] = {"validation": None, "part_states": None}
     if images := experiment.selection.validation.tolist():
         validated = experiment.score(network, experiment.train_split, images, states=True)
-        checked = fusion.list_triplets(validated, slots)
+        captions = experiment.caption_matches(experiment.train_split, images)
+        checked = fusion.list_triplets(validated, slots, captions)
         own_weights = _fit(experiment, checked)
         if not external:
             weights = own_weights
@@ -102,7 +104,8 @@ def assess_without_rules(
     test = experiment.test_split
     ones = RuleGate(np.ones_like(experiment.gate.table), experiment.vocabulary, evidence=False)
     scored = experiment.score(network, test, range(len(test)), gate=ones)
-    triplets = fusion.list_triplets(scored, ones.slots)
+    captions = experiment.caption_matches(test, range(len(test)))
+    triplets = fusion.list_triplets(scored, ones.slots, captions)
     if external:
         triplets = fusion.with_external(triplets, external[1])
     return evaluate(triplets.fuse(weights), test.truth, unseen=experiment.unseen or None)

@@ -10,22 +10,26 @@ import numpy as np
 from clu import parameter_overview
 from etils import epath
 from flax import nnx
+from jaxtyping import Float
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from rbpasta_jax import cluster
 from rbpasta_jax.data.canvas import Canvases
-from rbpasta_jax.data.store import content_key, tree_from_bytes, tree_to_bytes
+from rbpasta_jax.data.folders import cache_dir
+from rbpasta_jax.data.store import Store, content_key, tree_from_bytes, tree_to_bytes
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.zero_shot import unseen_classes
 from rbpasta_jax.evaluation.clu_metric import MeanAveragePrecision
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference import fusion
+from rbpasta_jax.inference.captions import CaptionMatcher, Matches, caption_vectors
 from rbpasta_jax.inference.features import FeatureExtractor
 from rbpasta_jax.inference.scoring import ScoredPairs, Scorer
 from rbpasta_jax.models.gate import RuleGate, shuffle_rows
 from rbpasta_jax.models.network import Network, load_encoder, new_network, word_vectors
 from rbpasta_jax.models.weights import named_arrays
+from rbpasta_jax.pretrained import siglip
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.rules.per_image import load_image_rules
 from rbpasta_jax.rules.table import load_table
@@ -56,6 +60,8 @@ class Experiment:
         self.dtype = cluster.compute_dtype(config.model.dtype)
         self.encoder = load_encoder(config.backbone, self.dtype)
         self.canvases = Canvases(config.backbone.canvas, self.encoder.backbone.stride)
+        if config.fusion.caption_model:
+            siglip.check(config.fusion.caption_model)
         self.train_split = Split(self.dataset, "train", config)
         self.selection = select(self.train_split.truth, config.data, self.unseen, config.seed)
         path, names = config.rules.per_image, self.train_split.names
@@ -70,6 +76,24 @@ class Experiment:
     def validation_truth(self) -> Truth:
         records = map(self.train_split.record, self.selection.validation)
         return Truth.from_records(records, self.vocabulary)
+
+    @functools.cached_property
+    def caption_vectors(self) -> Float[np.ndarray, "classes width"] | None:
+        model, vocabulary = self.config.fusion.caption_model, self.vocabulary
+        if not model:
+            return None
+        key = content_key(model=weights_fingerprint(model), classes=vocabulary.class_names)
+        folder = cache_dir(self.config.data) / f"phrases-{key}"
+        return Store(
+            folder, 1, 0, lambda _: [caption_vectors(model, vocabulary)], "class captions"
+        )[0]
+
+    def caption_matches(self, split: Split, images: Sequence[int]) -> list[Matches]:
+        """Empty without a caption model. Training needs none, so most images never get any."""
+        if self.caption_vectors is None:
+            return []
+        matcher = CaptionMatcher(self.caption_vectors, self.vocabulary, self.config)
+        return split.cached_matches(matcher, images)
 
     def identity(self) -> dict[str, Any]:
         """Everything that shapes the trained weights."""
@@ -173,8 +197,9 @@ class Experiment:
         return ScoredPairs.concatenate([tree_from_bytes(data, own) for data in gathered])
 
     def _validate(self, network: Network) -> dict[str, float | None]:
-        scored = self.score(network, self.train_split, self.selection.validation.tolist())
-        triplets = fusion.list_triplets(scored, self.gate.slots)
+        split, images = self.train_split, self.selection.validation.tolist()
+        scored, captions = self.score(network, split, images), self.caption_matches(split, images)
+        triplets = fusion.list_triplets(scored, self.gate.slots, captions)
         predictions = triplets.fuse(fusion.default_weights(triplets))
         metric = MeanAveragePrecision.from_model_output(
             predictions=predictions, truth=self.validation_truth

@@ -16,6 +16,7 @@ from rbpasta_jax.data.parts import BodyParts
 from rbpasta_jax.data.scenes import Scene, build_scene
 from rbpasta_jax.data.store import Store, content_key, outline
 from rbpasta_jax.evaluation.truth import Truth
+from rbpasta_jax.inference.captions import CaptionMatcher, Matches
 from rbpasta_jax.inference.features import FeatureExtractor, Pixels
 from rbpasta_jax.inference.perception import Perception
 from rbpasta_jax.pretrained.hub import weights_fingerprint
@@ -132,6 +133,16 @@ class Split:
         store = self._store("features", outline(Regions), compute, backbone.name, settings)
         return lambda indices: [store[index] for index in indices]
 
+    def cached_matches(self, matcher: CaptionMatcher, images: Sequence[int]) -> list[Matches]:
+        def match(positions: Sequence[int]) -> list[Matches]:
+            indices = [images[position] for position in positions]
+            return matcher(list(map(self.scene, indices)), list(map(self.pixels, indices)))
+
+        compute, model = functools.partial(_in_pieces, match), self._config.fusion.caption_model
+        settings = [self.vocabulary.class_names, list(images)]
+        store = self._store("captions", 0, compute, model, settings, len(images))
+        return [store[position] for position in range(len(images))]
+
     def _store(
         self,
         kind: str,
@@ -139,13 +150,16 @@ class Split:
         compute: Callable[[range], Iterable[object]],
         model: str | None,
         settings: object,
+        size: int | None = None,
     ) -> Store:
         """`self.key` stands for the images, their boxes and everything derived before."""
         dtype = np.dtype(cluster.compute_dtype(self._config.model.dtype)).name
         network = model and [weights_fingerprint(model), dtype]
         key = content_key(parent=self.key, split=self.name, network=network, settings=settings)
         folder = cache_dir(self._config.data) / f"{kind}-{key}"
-        return Store(folder, len(self), like, compute, f"{self.name} {kind}")
+        return Store(
+            folder, len(self) if size is None else size, like, compute, f"{self.name} {kind}"
+        )
 
     def _derive(self, *arguments: Any) -> Store:
         store = self._store(*arguments)

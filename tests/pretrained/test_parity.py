@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from rbpasta_jax.detection.detector import Detector
 from rbpasta_jax.detection.pose import PoseEstimator
+from rbpasta_jax.pretrained import siglip
 from rbpasta_jax.pretrained.backbones import load_backbone, load_last_stage
 from rbpasta_jax.pretrained.bert import embed_phrases
 from rbpasta_jax.pretrained.detr import Detr
@@ -95,6 +96,24 @@ def test_siglip(torch, transformers):
     theirs = model(pixels(torch, image, (0.5, 0.5)), interpolate_pos_encoding=True)
     ours = apply(load_backbone(name), image[None])
     assert_close(ours.reshape(-1, 768), theirs.last_hidden_state[0])
+
+
+@pytest.mark.parametrize("model", ["siglip", "siglip2"])
+def test_siglips_logits_for_a_whole_picture_and_for_a_region(torch, transformers, model):
+    name, image = f"google/{model}-base-patch16-224", picture(224, 224)
+    phrases = ["person sit on dining table", "person and café"]
+    model = transformers.AutoModel.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    ids = tokenizer(phrases, padding="max_length", max_length=64, return_tensors="pt").input_ids
+    theirs = model(ids, pixels(torch, image, (0.5, 0.5)))
+    vectors = siglip.embed_phrases(name, phrases)
+    assert_close(vectors, theirs.text_embeds * model.logit_scale.exp())
+
+    coverage = np.stack([np.ones(196), np.arange(196) < 70])
+    whole, top = apply(siglip.ImageTower(name, "float32"), image[None], coverage[None])[0]
+    assert_close(whole @ vectors.T, theirs.logits_per_image[0] - model.logit_bias)
+    pooled = model.vision_model.head(theirs.vision_model_output.last_hidden_state[:, :70])[0]
+    assert_close(top, pooled / pooled.norm())
 
 
 def test_bert(transformers):
