@@ -33,7 +33,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             lambda record: simulated_detections(record, rng, arguments.distractors),
             stand_in_image,
         )
-        experiment = Experiment(stand_in_config("fast", folder, "backbone.canvas=(28,28)"))
+        options = ("backbone.canvas=(28,28)", "fusion.caption_model=")  # training uses no caption
+        experiment = Experiment(stand_in_config("fast", folder, *options))
         batches = experiment.batches()
         result = time_training(experiment, batches, batches.steps_per_epoch - 2)
         cache = sum(path.stat().st_size for path in pathlib.Path(folder).glob("*/features-*/*"))

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
         def score() -> Any:
             triplets = fusion.list_triplets(
-                scorer([0], [split.scene(0)], features([0])), gate.slots
+                scorer([0], [split.scene(0)], features([0])), experiment.vocabulary
             )
             return triplets.fuse(fusion.default_weights(triplets))
 

@@ -35,7 +35,13 @@ def time_training(experiment: Experiment, batches: Batches, steps: int) -> dict[
     """The first step compiles and the second warms up; `steps` more are timed, input included."""
     train, mesh = experiment.config.train, cluster.make_mesh(1)
     optimizer = make_optimizer(train, steps + 2, batches.steps_per_epoch)
-    step = TrainStep(experiment.new_network(), experiment.gate, optimizer, mesh)
+    step = TrainStep(
+        experiment.new_network(),
+        experiment.gate,
+        optimizer,
+        mesh,
+        detector_prior=train.detector_prior,
+    )
     state, constants = step.initial_state(), step.constants(seed=0)
     stream = enumerate(batches.stream(range(steps + 2), mesh))
 

@@ -73,6 +73,8 @@ def get_config() -> ConfigDict:
     train.row_pairs = 160
     train.accumulate = 1  # run a batch in this many pieces, to save memory
     train.negatives_per_positive = 4  # 0 for every negative
+    train.soft_matches = False  # a class's target rises from 0 at IoU 0.35 to 1 at 0.65
+    train.detector_prior = False  # the class loss is on the product with both detector scores
     train.pose_dropout = 0.15
     train.mirror = True
     train.optimizer = "adamw"  # with cosine decay, or sgd with warm restarts

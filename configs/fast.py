@@ -1,4 +1,4 @@
-"""Our best recipe: a frozen DINOv2, cached region features and small heads.
+"""Our best recipe: a frozen DINOv2, cached region features, small heads and SigLIP's captions.
 
     python -m rbpasta_jax.main --config=fast --workdir=W --config.data.source=FOLDER
 
@@ -13,5 +13,6 @@ from rbpasta_jax.configs import default
 def get_config() -> ConfigDict:
     config = default.get_config()
     config.train.negatives_per_positive = 0  # they are computed anyway, as rivals
+    config.train.update(soft_matches=True, detector_prior=True)
     config.fusion.caption_model = "google/siglip-base-patch16-224"
     return config

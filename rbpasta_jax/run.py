@@ -38,7 +38,8 @@ def train_and_evaluate(
     """Returns the content of metrics.json."""
     folder = workdir.absolute(folder)
     with workdir.exclusive(folder):
-        return run_experiment(Experiment(config), folder, report=report)
+        experiment = Experiment(workdir.as_started(config, folder))
+        return run_experiment(experiment, folder, report=report)
 
 
 def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) -> dict[str, Any]:

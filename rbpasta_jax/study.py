@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 
 from rbpasta_jax import cluster, run
 from rbpasta_jax.data.store import content_key
+from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.reporting import study_tables
 from rbpasta_jax.reporting.report import REPORT, study_report
 from rbpasta_jax.reporting.study_summary import BASELINE, Runs, summarise
@@ -114,13 +115,14 @@ def run_study(
 def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> dict[str, Any]:
     """The run's metrics, computed now unless they were from the very same inputs."""
     config, marker = experiment.config, folder / _FINISHED
-    external = config.fusion.external
+    external, captions = config.fusion.external, config.fusion.caption_model
     inputs = content_key(
         format_version=FORMAT_VERSION,
         training=experiment.identity(),
         test=experiment.test_split.key,
         dtype=experiment.dtype.__name__,
         fusion=config.fusion.to_dict(),
+        captions=captions and weights_fingerprint(captions),
         report=report,
         external=external and hashlib.sha256(read_bytes(external)).hexdigest(),
     )

@@ -16,11 +16,13 @@ from tfds_hicodet.records import Pairs
 from tfds_hicodet.states import settle_idle
 from tfds_hicodet.vocabulary import NO_INTERACTION, Vocabulary
 
+_SOFT_SPAN = 0.3  # of IoU, around the threshold
+
 
 class Targets(NamedTuple):
     """Each target has a weight; padding and unknown labels weigh nothing."""
 
-    classes: Bool[AnyArray, "*rows pairs slots"]
+    classes: Float[AnyArray, "*rows pairs slots"]
     class_weights: Float[AnyArray, "*rows pairs slots"]
     interacts: Bool[AnyArray, "*rows pairs"]
     counts: Bool[AnyArray, "*rows pairs"]  # whether the pair enters the loss at all
@@ -30,15 +32,17 @@ class Targets(NamedTuple):
     has_states: Bool[AnyArray, "*rows pairs"]
 
 
-def match_rows(
+def overlap_rows(
     scene: Scene, truth: Pairs, class_objects: Int[np.ndarray, " classes"]
-) -> Bool[np.ndarray, "pairs rows"]:
-    """Rows that were drawn apart for each verb meet again on the one candidate that covers them."""
+) -> Float[np.ndarray, "pairs rows"]:
+    """The lesser of the two boxes' IoUs, or zero for another kind of object.
+
+    Rows that were drawn apart for each verb meet again on the one candidate that covers them.
+    """
     boxes, (person, thing) = scene.things.boxes[:, None], scene.pairs.T
-    is_human = iou(boxes[: scene.people], truth.human_boxes) >= MATCH_IOU
-    is_object = iou(boxes, truth.object_boxes) >= MATCH_IOU
-    is_object &= scene.things.objects[:, None] == class_objects[truth.classes]
-    return is_human[person] & is_object[thing]
+    humans, objects = iou(boxes[: scene.people], truth.human_boxes), iou(boxes, truth.object_boxes)
+    objects *= scene.things.objects[:, None] == class_objects[truth.classes]
+    return np.minimum(humans[person], objects[thing])
 
 
 class Labeller:
@@ -51,11 +55,12 @@ class Labeller:
         *,
         has_states: bool,
         weigh_rare_classes: bool,
+        soft_matches: bool,
         class_rules: Float[np.ndarray, "classes parts"] | None,
         image_rules: Mapping[tuple[str, int], Float[np.ndarray, " parts"]],
     ) -> None:
         verbs, self._class_objects = np.array(vocabulary.classes).T
-        self._slots = slot_classes(vocabulary)
+        self._slots, self._soft_matches = slot_classes(vocabulary), soft_matches
         self._is_idle = np.array(vocabulary.verbs)[verbs] == NO_INTERACTION
         # A class that training never shows is unknown rather than always absent.
         self._is_known = class_counts > 0
@@ -75,7 +80,8 @@ class Labeller:
     def __call__(
         self, name: str, scene: Scene, truth: Pairs, visible: Bool[np.ndarray, " rows"]
     ) -> Targets:
-        matches = match_rows(scene, truth, self._class_objects)
+        overlaps = overlap_rows(scene, truth, self._class_objects)
+        matches = overlaps >= MATCH_IOU
         shown, hidden = matches & visible, matches & ~visible
         slots = self._slots[scene.things.objects[scene.pairs[:, 1]]]
         in_slot = slots[..., None] == truth.classes
@@ -85,12 +91,15 @@ class Labeller:
         weights = known * np.where(classes, self._positive_weights[slots], 1)
         interacts = shown.any(1)
         counts = (interacts | ~hidden.any(1)) & (slots[:, 0] != EMPTY)
+        if self._soft_matches:  # a pair that misses by a pixel looks just like one that hits
+            degrees = np.clip(0.5 + (overlaps - MATCH_IOU) / _SOFT_SPAN, 0, 1) * visible
+            classes = (in_slot * degrees[:, None]).max(-1, initial=0)
 
         attention, is_labelled = self._attention(name, truth)
         labelled = shown & is_labelled
         with_states = shown & truth.has_states
         return Targets(
-            classes=classes,
+            classes=classes.astype(np.float32),
             class_weights=weights.astype(np.float32),
             interacts=interacts,
             counts=counts,

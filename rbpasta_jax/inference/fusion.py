@@ -8,19 +8,21 @@ import scipy.optimize
 from jaxtyping import Bool, Float, Int
 from scipy.special import expit, log_expit
 
-from rbpasta_jax.data.slots import EMPTY
+from rbpasta_jax.data.slots import EMPTY, slot_classes
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.inference.scoring import ScoredPairs
 from rbpasta_jax.models.pastanet import PART_STREAM
 from tfds_hicodet.boxes import iou
+from tfds_hicodet.vocabulary import Vocabulary
 
 DETECTOR = ("person_score", "object_score")
 INTERACTIVENESS, EVIDENCE, SHARE = "interactiveness", "evidence", "share"
-CAPTION, EXTERNAL = "caption", "external"
+VERB_SHARE, CAPTION, EXTERNAL = "verb_share", "caption", "external"
 DEFAULT_WEIGHTS = {
     INTERACTIVENESS: 0.25,
     EVIDENCE: 1.0,
     SHARE: 1.0,
+    VERB_SHARE: 1.0,
     CAPTION: 1.0,
     "person_score": 2.8,
     "object_score": 2.8,
@@ -37,22 +39,29 @@ class Triplets(NamedTuple):
     unscored: Predictions
     pairs: Int[np.ndarray, " rows"]  # into the scored pairs
     log_probabilities: dict[str, Float[np.ndarray, " rows"]]
+    typical_caption: float = 1.0  # the probability that a right caption can expect
 
     def fuse(self, weights: Mapping[str, float]) -> Predictions:
+        # Many captions share one unit of probability. Raising every score's odds to make up for
+        # that changes no ranking, and keeps a good triplet's score near 1 in any vocabulary.
+        product, gain = self.product(weights), self.typical_caption ** -weights.get(CAPTION, 0)
+        return self.unscored._replace(scores=gain * product / (1 + (gain - 1) * product))
+
+    def product(self, weights: Mapping[str, float]) -> Float[np.ndarray, " rows"]:
         total = np.zeros(len(self.pairs), np.float32)
         for name in sorted(weights):
             total += np.float32(weights[name]) * self.log_probabilities[name]
-        return self.unscored._replace(scores=np.exp(total))
+        return np.exp(total)
 
 
 def list_triplets(
     scored: ScoredPairs,
-    slots: Int[np.ndarray, "objects slots"],
+    vocabulary: Vocabulary,
     captions: Sequence[Float[np.ndarray, "things slots"]] = (),
 ) -> Triplets:
     """`captions` has each image's matches, if there is a caption model."""
     candidates, logits = scored
-    classes = slots[candidates.objects]
+    classes = slot_classes(vocabulary)[candidates.objects]
     pairs, slot = np.nonzero(classes != EMPTY)
     columns = {name: log_expit(stream[pairs, slot]) for name, stream in logits.streams.items()}
     columns[EVIDENCE] = logits.evidence[pairs, slot]
@@ -70,23 +79,36 @@ def list_triplets(
         human_boxes=candidates.boxes[pairs, 0],
         object_boxes=candidates.boxes[pairs, 1],
     )
-    triplets = Triplets(unscored, pairs, columns | {SHARE: np.zeros_like(unscored.scores)})
-    share = _log_share(triplets.fuse(default_weights(triplets)), candidates.members[pairs])
-    return triplets._replace(log_probabilities=columns | {SHARE: share})
+    triplets = Triplets(
+        unscored, pairs, columns, len(vocabulary.classes) ** -0.5 if captions else 1
+    )
+    verbs = np.array(vocabulary.classes)[unscored.classes, 0]
+    shares = _log_shares(triplets, verbs, candidates.members[pairs])
+    return triplets._replace(log_probabilities=columns | shares)
 
 
-def _log_share(
-    predictions: Predictions, members: Int[np.ndarray, "rows 2"]
-) -> Float[np.ndarray, " rows"]:
-    """Of the class's total score over the triplets with the same person or the same object."""
-    scores = predictions.scores.astype(np.float64) + np.finfo(np.float32).tiny
-    totals = -scores  # both sums below include the triplet itself
-    for member in members.T:
-        keys = (predictions.images, predictions.classes, member)
+def _log_shares(
+    triplets: Triplets, verbs: Int[np.ndarray, " rows"], members: Int[np.ndarray, "rows 2"]
+) -> dict[str, Float[np.ndarray, " rows"]]:
+    """Each triplet's share of the total score of those that compete with it."""
+    (person, thing), listed = members.T, triplets.unscored
+
+    def scores_without(*factors: str) -> Float[np.ndarray, " rows"]:
+        weights = {n: w for n, w in default_weights(triplets).items() if n not in factors}
+        return triplets.product(weights).astype(np.float64) + np.finfo(np.float32).tiny
+
+    def total(scores: np.ndarray, *alike: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+        keys = (listed.images, *alike)
         flat = np.ravel_multi_index(keys, [key.max(initial=0) + 1 for key in keys])
         _, groups = np.unique(flat, return_inverse=True)
-        totals += np.bincount(groups, scores)[groups]
-    return np.log(scores / totals).astype(np.float32)
+        return np.bincount(groups, scores)[groups]
+
+    scores = scores_without(SHARE, VERB_SHARE)
+    rivals = total(scores, listed.classes, person) + total(scores, listed.classes, thing) - scores
+    # A verb spans several classes, and one class's rule must not reach another's score.
+    unruled = scores_without(SHARE, VERB_SHARE, PART_STREAM, EVIDENCE)
+    shares = {SHARE: scores / rivals, VERB_SHARE: unruled / total(unruled, verbs, person)}
+    return {name: np.log(share).astype(np.float32) for name, share in shares.items()}
 
 
 def with_external(triplets: Triplets, external: Predictions) -> Triplets:

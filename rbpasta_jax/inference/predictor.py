@@ -113,7 +113,7 @@ class Predictor:
     def _interactions(
         self, scene: Scene, scored: ScoredPairs, captions: Sequence[Matches]
     ) -> list[Interaction]:
-        triplets = fusion.list_triplets(scored, self._model.gate.slots, captions)
+        triplets = fusion.list_triplets(scored, self.vocabulary, captions)
         fused, names = triplets.fuse(self._model.fusion), self.vocabulary.class_names
 
         def box(corners: Float[np.ndarray, " 4"]) -> Box:

@@ -47,12 +47,12 @@ def read_external(experiment: Experiment) -> tuple[Predictions, Predictions] | N
 def assess(
     experiment: Experiment, network: Network, external: tuple[Predictions, Predictions] | None
 ) -> Assessment:
-    test, slots = experiment.test_split, experiment.gate.slots
+    test, vocabulary = experiment.test_split, experiment.vocabulary
     if not len(test):
         raise InputError("the test split has no image. Add one to evaluate on.")
     scored = experiment.score(network, test, range(len(test)))
     captions = experiment.caption_matches(test, range(len(test)))
-    triplets = fusion.list_triplets(scored, slots, captions)
+    triplets = fusion.list_triplets(scored, vocabulary, captions)
     own_weights = weights = fusion.default_weights(triplets)
     if external:
         triplets = fusion.with_external(triplets, external[1])
@@ -62,7 +62,7 @@ def assess(
     if images := experiment.selection.validation.tolist():
         validated = experiment.score(network, experiment.train_split, images, states=True)
         captions = experiment.caption_matches(experiment.train_split, images)
-        checked = fusion.list_triplets(validated, slots, captions)
+        checked = fusion.list_triplets(validated, vocabulary, captions)
         own_weights = _fit(experiment, checked)
         if not external:
             weights = own_weights
@@ -73,7 +73,7 @@ def assess(
         if experiment.train_split.has_states:
             records = map(experiment.train_split.record, images)
             people = _person_states(validated)
-            held_out["part_states"] = evaluate_part_states(people, records, experiment.vocabulary)
+            held_out["part_states"] = evaluate_part_states(people, records, vocabulary)
 
     def measure(predictions: Predictions) -> dict[str, Any]:
         return evaluate(predictions, test.truth, unseen=experiment.unseen or None)
@@ -105,7 +105,7 @@ def assess_without_rules(
     ones = RuleGate(np.ones_like(experiment.gate.table), experiment.vocabulary, evidence=False)
     scored = experiment.score(network, test, range(len(test)), gate=ones)
     captions = experiment.caption_matches(test, range(len(test)))
-    triplets = fusion.list_triplets(scored, ones.slots, captions)
+    triplets = fusion.list_triplets(scored, experiment.vocabulary, captions)
     if external:
         triplets = fusion.with_external(triplets, external[1])
     return evaluate(triplets.fuse(weights), test.truth, unseen=experiment.unseen or None)

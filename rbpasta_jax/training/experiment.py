@@ -120,6 +120,7 @@ class Experiment:
             self.selection.class_counts,
             has_states=self.train_split.has_states,
             weigh_rare_classes=config.train.weigh_rare_classes,
+            soft_matches=config.train.soft_matches,
             class_rules=self.gate.table if with_rules and config.rules.supervise else None,
             image_rules=self._image_rules if with_rules else {},
         )
@@ -199,7 +200,7 @@ class Experiment:
     def _validate(self, network: Network) -> dict[str, float | None]:
         split, images = self.train_split, self.selection.validation.tolist()
         scored, captions = self.score(network, split, images), self.caption_matches(split, images)
-        triplets = fusion.list_triplets(scored, self.gate.slots, captions)
+        triplets = fusion.list_triplets(scored, self.vocabulary, captions)
         predictions = triplets.fuse(fusion.default_weights(triplets))
         metric = MeanAveragePrecision.from_model_output(
             predictions=predictions, truth=self.validation_truth

@@ -51,7 +51,13 @@ def train_stage(
     train, mesh = config.train, cluster.make_mesh(config.cluster.model_axis)
     optimizer = make_optimizer(train, stage.steps, batches.steps_per_epoch)
     step_function = TrainStep(
-        network, gate, optimizer, mesh, losses=stage.losses, accumulate=train.accumulate
+        network,
+        gate,
+        optimizer,
+        mesh,
+        losses=stage.losses,
+        accumulate=train.accumulate,
+        detector_prior=train.detector_prior,
     )
     state, constants = step_function.initial_state(), step_function.constants(config.seed)
     validated_steps = np.linspace(0, stage.steps, train.validations + 1).astype(int).tolist()

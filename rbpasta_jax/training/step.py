@@ -16,7 +16,7 @@ from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.network import Network
 from rbpasta_jax.models.weights import named_arrays, with_arrays
 from rbpasta_jax.training.batches import Batch
-from rbpasta_jax.training.losses import LOSSES, count_positives, summed_losses
+from rbpasta_jax.training.losses import LOSSES, count_positives, summed_losses, with_detector_prior
 
 Weights = dict[str, jax.Array]
 LossMetrics: Any = metrics.Collection.create(
@@ -47,9 +47,11 @@ class TrainStep:
         *,
         losses: Sequence[str] = LOSSES,
         accumulate: int = 1,
+        detector_prior: bool = False,
     ) -> None:
         self._network, self._gate, self._optimizer = network, gate, optimizer
         self._mesh, self._losses, self._accumulate = mesh, losses, accumulate
+        self._detector_prior = detector_prior
         shapes = jax.eval_shape(self._start, named_arrays(network, nnx.Param))
         self.shardings = jax.tree.map(
             lambda leaf: cluster.weight_sharding(mesh, leaf.shape), shapes
@@ -102,6 +104,8 @@ class TrainStep:
             if network.encoder:
                 regions = network.encoder(piece.images, regions, training=True)
             logits = network.heads(piece.layout, regions, self._gate, nnx.Rngs(dropout=key))
+            if self._detector_prior:
+                logits = with_detector_prior(logits, piece.layout)
             terms = {
                 name: total / positives
                 for name, total in summed_losses(logits, piece.targets).items()

@@ -1,7 +1,9 @@
 """A workdir belongs to one experiment, and to one job at a time."""
 
 import contextlib
+import copy
 import json
+import logging
 import os
 import threading
 import time
@@ -19,7 +21,7 @@ from rbpasta_jax.training.loop import CHECKPOINTS
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import parse_json, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IDENTITY = "run.json"
 PRETRAINING = "pretraining"
 LEASE_SECONDS = 60
@@ -46,6 +48,10 @@ _FREE = (
     "train.validations",
     "train.profile",
 )
+# The options that format 1 lacks, as its runs were trained.
+_BEFORE_FORMAT_2 = {"train.soft_matches": False, "train.detector_prior": False}
+
+log = logging.getLogger(__name__)
 
 
 def absolute(path: epath.PathLike) -> epath.Path:
@@ -57,16 +63,35 @@ def settings_that_matter(config: ConfigDict) -> dict[str, Any]:
     return {key: value for key, value in flatten(config) if not key.startswith(_FREE)}
 
 
+def _has_trained(folder: epath.Path) -> bool:
+    return any(has_checkpoint(stage / CHECKPOINTS) for stage in (folder, folder / PRETRAINING))
+
+
+def as_started(config: ConfigDict, folder: epath.Path) -> ConfigDict:
+    """A run of an earlier release goes on with the losses that it began with."""
+    path = folder / IDENTITY
+    if not (path.exists() and _has_trained(folder)):
+        return config
+    if parse_json(path.read_bytes(), path)["format_version"] > 1:
+        return config
+    log.info("%s is from release 0.1.0, so %s stay off.", folder, " and ".join(_BEFORE_FORMAT_2))
+    config = copy.deepcopy(config)
+    config.update_from_flattened_dict(_BEFORE_FORMAT_2)
+    return config
+
+
 def check_identity(folder: epath.Path, identity: Mapping[str, Any]) -> None:
     """Refuses checkpoints of another experiment. A folder without any is taken over."""
     path = folder / IDENTITY
     text = json.dumps({"format_version": FORMAT_VERSION, **identity}, indent=1).encode()
-    if any(has_checkpoint(stage / CHECKPOINTS) for stage in (folder, folder / PRETRAINING)):
+    if _has_trained(folder):
         if not path.exists():
             raise InputError(
                 f"{folder} holds checkpoints of another program. Choose another workdir."
             )
         stored = parse_json(path.read_bytes(), path)
+        if stored.pop("format_version") > FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a later version. Upgrade rbpasta-jax.")
         for key, value in json.loads(text).items():
             if stored.get(key, value) != value:
                 values = (

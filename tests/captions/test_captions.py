@@ -8,6 +8,7 @@ import pytest
 
 import rbpasta_jax
 from rbpasta_jax import cli, run
+from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.inference import captions, fusion
 from rbpasta_jax.pretrained import siglip
 from rbpasta_jax.training.experiment import Experiment
@@ -47,7 +48,7 @@ def test_each_triplet_gets_the_match_of_its_own_object_and_class(captioned):
     test, images = experiment.test_split, [7, 2, 11]
     scored = experiment.score(experiment.new_network(), test, images)
     matches = experiment.caption_matches(test, images)
-    triplets = fusion.list_triplets(scored, experiment.gate.slots, matches)
+    triplets = fusion.list_triplets(scored, experiment.vocabulary, matches)
     tower, listed = siglip.ImageTower(captioned.source, "float32"), triplets.unscored
     for row in np.random.default_rng(0).permutation(len(triplets.pairs))[:6]:
         image = images[listed.images[row]]
@@ -57,6 +58,14 @@ def test_each_triplet_gets_the_match_of_its_own_object_and_class(captioned):
         odds = np.exp(logits.mean(0) / captions.TEMPERATURE)
         expected = np.log(odds[listed.classes[row]] / odds.sum())
         assert triplets.log_probabilities["caption"][row] == pytest.approx(expected, abs=1e-3)
+
+
+def test_making_up_for_the_vocabularys_size_keeps_the_ranking_and_the_range():
+    logs = np.log(np.linspace(1e-3, 1, 50, dtype="f"))
+    unscored = Predictions(*[logs] * len(Predictions._fields))
+    scores = fusion.Triplets(unscored, logs, {"caption": logs}, 0.05).fuse({"caption": 1}).scores
+    assert (np.diff(scores) > 0).all() and scores[-1] == 1
+    assert np.interp(np.log(0.05), logs, scores) == pytest.approx(0.5, abs=0.03)
 
 
 def test_an_export_repeats_the_run_without_the_original_model(captioned, demo_run, tmp_path):

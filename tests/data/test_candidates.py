@@ -30,16 +30,26 @@ def scene_of(detections, truth=None, **candidates):
     return build_scene((100, 100), detections, NO_POSES, VOCABULARY, config, truth)
 
 
-def targets_of(truth=TRUTH, visible=(True, True), counts=(1, 1), rules=None, image_rules=None):
+def targets_of(
+    truth=TRUTH,
+    visible=(True, True),
+    counts=(1, 1),
+    rules=None,
+    image_rules=None,
+    soft=False,
+    found=None,
+):
     labeller = Labeller(
         VOCABULARY,
         np.array(counts),
         has_states=truth.has_states.any(),
         weigh_rare_classes=False,
+        soft_matches=soft,
         class_rules=rules,
         image_rules=image_rules or {},
     )
-    return labeller("a.jpg", scene_of(NO_DETECTIONS, truth), truth, np.array(visible))
+    scene = scene_of(found) if found else scene_of(NO_DETECTIONS, truth)
+    return labeller("a.jpg", scene, truth, np.array(visible))
 
 
 @given(st.integers(0, 10_000))
@@ -76,6 +86,18 @@ def test_redrawn_rows_merge_into_one_multi_label_target():
     assert targets.classes.tolist() == [[True, True]]
     assert np.flatnonzero(targets.attention).tolist() == [0, 6]
     assert targets.states.tolist() == [[True, False]]
+
+
+def test_soft_targets_follow_the_worse_box_and_leak_no_withheld_row():
+    def target(height, **options):
+        boxes = np.array([[0, 0, 50, height], BALL], float)
+        found = Detections(boxes, np.array([0, 1]), np.ones(2))
+        return targets_of(found=found, **options).classes[0, 0]
+
+    heights = (30, 44, 56, 70)
+    assert [target(height) for height in heights] == [0, 0, 1, 1]
+    np.testing.assert_allclose([target(h, soft=True) for h in heights], [0, 0.3, 0.7, 1], atol=1e-6)
+    assert target(44, soft=True, visible=(False, True)) == 0
 
 
 def test_withheld_rows_and_unseen_classes_teach_nothing():

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from rbpasta_jax.data.layout import arrange, drop_poses, region_boxes
 from rbpasta_jax.inference import fusion
@@ -11,8 +12,10 @@ from rbpasta_jax.inference.saved_model import SavedModel
 from rbpasta_jax.inference.scoring import ScoredPairs, Scorer
 from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.network import load_encoder
+from rbpasta_jax.models.pastanet import Logits
 from rbpasta_jax.rules.table import load_table
 from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.losses import with_detector_prior
 
 IMAGES = list(range(12))
 
@@ -34,7 +37,7 @@ def inputs(model, split):
 
 
 def predictions(model, scored):
-    triplets = fusion.list_triplets(scored, model.gate.slots)
+    triplets = fusion.list_triplets(scored, model.vocabulary)
     return triplets.fuse(fusion.default_weights(triplets))
 
 
@@ -47,6 +50,40 @@ def test_all_ones_rules_equal_no_rules(model, inputs):
     ones = scores_under(model, inputs, np.ones_like(model.gate.table))
     none = scores_under(model, inputs, load_table("none", model.vocabulary), evidence=False)
     np.testing.assert_allclose(ones.scores, none.scores, rtol=1e-5)
+
+
+def test_shares_are_those_of_a_plain_count(model, inputs):
+    scored = Scorer(model.heads, model.gate, model.config)(*inputs)
+    triplets = fusion.list_triplets(scored, model.vocabulary)
+    listed, (person, thing) = triplets.unscored, scored.candidates.members[triplets.pairs].T
+    verbs = np.array(model.vocabulary.classes)[listed.classes, 0]
+    weights = fusion.default_weights(triplets) | {"share": 0, "verb_share": 0}
+    image, verb, label, person, thing = (
+        key[:, None] == key for key in (listed.images, verbs, listed.classes, person, thing)
+    )
+    cases = {
+        "share": (image & label & (person | thing), weights),
+        "verb_share": (image & verb & person, weights | {"parts": 0, "evidence": 0}),
+    }
+    for name, (rivals, used) in cases.items():
+        scores = triplets.product(used)
+        shares = np.exp(triplets.log_probabilities[name])
+        np.testing.assert_allclose(shares, scores / (rivals @ scores), rtol=1e-3, atol=1e-20)
+        assert shares.min() < 0.5
+
+
+def test_the_detector_prior_multiplies_probabilities_and_keeps_gradients_finite(inputs):
+    layout = jax.tree.map(lambda array: array[None], arrange(inputs[1][0]))
+    layout.people.scores[0, 0], layout.things.scores[0, 1:3] = 1, (1, 0)
+    links = layout.links
+    prior = layout.people.scores[0, links.person] * layout.things.scores[0, links.thing]
+    logits = np.tile(np.float32([-200, -1, 2, 200]), (*prior.shape, 1))
+
+    def adjusted(logits):
+        return with_detector_prior(Logits({"parts": logits}, *[None] * 4), layout).streams["parts"]
+
+    np.testing.assert_allclose(expit(adjusted(logits)), expit(logits) * prior[..., None], atol=1e-5)
+    assert np.isfinite(jax.grad(lambda logits: adjusted(logits).sum())(logits)).all()
 
 
 def test_a_row_changes_only_its_own_class(model, inputs):

@@ -11,6 +11,8 @@ import pytest
 
 from rbpasta_jax import cli, run
 from rbpasta_jax.configuration import load_config
+from rbpasta_jax.inference import fusion
+from rbpasta_jax.inference.saved_model import SavedModel
 from tfds_hicodet.dataset import Dataset
 from tfds_hicodet.prepare import prepare
 
@@ -46,12 +48,15 @@ def test_the_prepared_dataset_opens_whole():
             assert image == original
 
 
-def test_the_run_resumes_to_the_same_predictions(caplog):
-    stored, config = scores("run"), load_config("demo", [f"--config.{item}" for item in OPTIONS])
+def test_the_run_resumes_with_its_own_weights_and_losses(caplog, monkeypatch):
+    monkeypatch.setitem(fusion.DEFAULT_WEIGHTS, fusion.VERB_SHARE, 0)  # a later factor
+    options = [*OPTIONS, "train.soft_matches=True"]  # as today's `fast` has it
+    stored, config = scores("run"), load_config("demo", [f"--config.{item}" for item in options])
     with caplog.at_level("INFO", "rbpasta_jax"):
         run.train_and_evaluate(config, "run", report=False)
     assert "Resuming training at step 8" in caplog.text
     assert_same(scores("run"), stored)
+    assert not SavedModel.load("run").config.train.soft_matches
 
 
 def test_the_model_exports_and_predicts_the_same():

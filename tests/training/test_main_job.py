@@ -105,7 +105,7 @@ def test_a_class_without_examples_ranks_above_chance_from_its_rule(tiny_config, 
     network, _ = experiment.train(epath.Path(tmp_path / "run"))
     test = experiment.test_split
     triplets = fusion.list_triplets(
-        experiment.score(network, test, range(len(test))), experiment.gate.slots
+        experiment.score(network, test, range(len(test))), experiment.vocabulary
     )
 
     def unseen_map(predictions):
