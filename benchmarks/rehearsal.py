@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--folder", type=pathlib.Path, required=True, help="for the stand-in source"
     )
     parser.add_argument("--data-dir", type=pathlib.Path, help="keeps the prepared dataset there")
+    parser.add_argument("--every", type=int, default=1, help="keeps only every Nth image")
     parser.add_argument("--distractors", type=int, default=3, help="false detections in each image")
     parser.add_argument(
         "--photograph", type=pathlib.Path, help="stretched to each size, in place of tiny drawings"
@@ -88,7 +89,7 @@ def _write_source(arguments: argparse.Namespace) -> None:
     states = real / "hake" / "hico-det-instance-level.tar.gz"
     structs = {}
     for split, path in ("train", states), ("test", real / "instances_test2015.json.gz"):
-        records = read_annotations(path).records
+        records = read_annotations(path).records[:: arguments.every]
         (images := folder / "images" / f"{split}2015").mkdir(parents=True)
         rng = np.random.default_rng(0)
         detections = []

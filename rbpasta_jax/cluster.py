@@ -10,6 +10,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
+from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.pretrained.cpu import tune_cpu
 from tfds_hicodet.errors import InputError
 
@@ -68,7 +69,7 @@ def small_program_options() -> dict[str, Any]:
     quick: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if jax.__version_info__ <= (0, 10, 2):  # later versions lack the option
         quick["xla_cpu_use_fusion_emitters"] = False
-    return {} if on_accelerator() else quick
+    return compiling.OPTIONS if on_accelerator() else quick
 
 
 def compute_dtype(name: str) -> Any:

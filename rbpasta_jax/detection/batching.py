@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from rbpasta_jax import cluster
+from rbpasta_jax.pretrained import compiling
 
 
 class LocalRunner:
@@ -30,6 +31,6 @@ class LocalRunner:
         return lambda: jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)
 
 
-@jax.jit
+@compiling.jit
 def _apply(network: Callable[..., Any], *batch: jax.Array) -> Any:
     return network(*batch)

@@ -15,7 +15,7 @@ from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.slots import slot_classes
 from rbpasta_jax.inference.features import Pixels, run_in_batches
 from rbpasta_jax.models.regions import coverage
-from rbpasta_jax.pretrained import siglip
+from rbpasta_jax.pretrained import compiling, siglip
 from tfds_hicodet.vocabulary import NO_INTERACTION, PERSON, Vocabulary
 
 # The log-probability of each class of each thing, among all of the vocabulary's classes.
@@ -33,7 +33,7 @@ def caption_vectors(model: str, vocabulary: Vocabulary) -> Float[np.ndarray, "cl
     return siglip.embed_phrases(model, captions)
 
 
-@jax.jit
+@compiling.jit
 def _embed(
     tower: siglip.ImageTower,
     images: UInt8[Array, "rows side side 3"],

@@ -19,6 +19,7 @@ from rbpasta_jax.data.packing import Capacity, pack_regions, stack
 from rbpasta_jax.data.prefetch import prefetch
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.models.regions import RegionEncoder
+from rbpasta_jax.pretrained import compiling
 
 # Returns an image resized to the given canvas.
 Pixels = Callable[[Canvas], UInt8[np.ndarray, "height width 3"]]
@@ -26,7 +27,7 @@ Pixels = Callable[[Canvas], UInt8[np.ndarray, "height width 3"]]
 FEATURE_TYPE = np.float16  # halves the cache; uncached features are rounded alike
 
 
-@jax.jit
+@compiling.jit
 def _encode(encoder: RegionEncoder, images: jax.Array, boxes: Regions) -> Regions:
     largest = np.finfo(FEATURE_TYPE).max
     features = encoder(images, boxes, training=False)

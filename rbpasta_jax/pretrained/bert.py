@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from rbpasta_jax.pretrained import hub, text
+from rbpasta_jax.pretrained import compiling, hub, text
 from rbpasta_jax.pretrained.layers import LayerNorm
 from rbpasta_jax.pretrained.transformer import BlockShape, Tokens, Transformer
 from rbpasta_jax.pretrained.weights import open_weights, read_config
@@ -68,7 +67,7 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
     return states.mean(1, where=inner[..., None])
 
 
-@jax.jit
+@compiling.jit
 def _encode(
     norm: LayerNorm,
     transformer: Transformer,

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
-from rbpasta_jax.pretrained import hub, text, vit
+from rbpasta_jax.pretrained import compiling, hub, text, vit
 from rbpasta_jax.pretrained.layers import LayerNorm, Linear
 from rbpasta_jax.pretrained.transformer import ACTIVATIONS, Attention, Tokens, Transformer
 from rbpasta_jax.pretrained.weights import Config, Weights, open_weights, read_config
@@ -94,7 +94,7 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
     return vectors * np.exp(weights.array("logit_scale", 1))
 
 
-@jax.jit
+@compiling.jit
 def _encode(tower: _TextTower, x: Float[Array, "b n width"]) -> Float[Array, "b width"]:
     return _unit(tower.head(tower.norm(tower.transformer(Tokens(x)).values[:, -1])))
 

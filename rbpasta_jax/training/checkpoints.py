@@ -12,6 +12,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from rbpasta_jax import cluster
+from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.training.step import TrainState
 from tfds_hicodet.errors import InputError
 
@@ -30,7 +31,7 @@ def has_checkpoint(folder: epath.Path) -> bool:
     return folder.is_dir() and any(path.name.isdigit() for path in folder.iterdir())
 
 
-@jax.jit
+@compiling.jit
 def _inspect(state: TrainState) -> tuple[jax.Array, jax.Array]:
     """Whether all is finite, and a checksum that does not depend on the sharding."""
     leaves = jax.tree.leaves(state)
