@@ -36,7 +36,7 @@ def main() -> None:
         help="folder that holds hico_det/ and vcoco_photos/",
     )
     benchmark.add_arguments(parser)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     with messages_for_bad_input():
         result = benchmark.run(arguments)
     result.setdefault("peak_memory_mb", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)

@@ -1,4 +1,4 @@
-"""The `fast` recipe with a batch that fills the GPUs of one machine. Not yet run on a GPU."""
+"""The `fast` recipe with a batch for the GPUs of one machine. docs/benchmarks.md times it."""
 
 from ml_collections import ConfigDict
 

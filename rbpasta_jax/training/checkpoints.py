@@ -12,7 +12,6 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from rbpasta_jax import cluster
-from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.training.step import TrainState
 from tfds_hicodet.errors import InputError
 
@@ -31,7 +30,7 @@ def has_checkpoint(folder: epath.Path) -> bool:
     return folder.is_dir() and any(path.name.isdigit() for path in folder.iterdir())
 
 
-@compiling.jit
+@jax.jit
 def _inspect(state: TrainState) -> tuple[jax.Array, jax.Array]:
     """Whether all is finite, and a checksum that does not depend on the sharding."""
     leaves = jax.tree.leaves(state)
