@@ -30,6 +30,7 @@ DEFAULT_WEIGHTS = {
 _PULL_TO_DEFAULTS = 50.0  # a few dozen validation hits should not outweigh the defaults
 PARTS_WEIGHT = 0.5
 _LEAST_PROBABILITY = 1e-6
+_TAIL = -60.0  # a log-score
 _SAME_PAIR_IOU = 0.7
 
 
@@ -51,7 +52,9 @@ class Triplets(NamedTuple):
         total = np.zeros(len(self.pairs), np.float32)
         for name in sorted(weights):
             total += np.float32(weights[name]) * self.log_probabilities[name]
-        return np.exp(total)
+        # The far tail is squeezed, in order, or float32 would round it to a tie at zero.
+        beyond = np.maximum(_TAIL - total, 0)
+        return np.exp(np.maximum(total, _TAIL) - 3 * np.log1p(beyond / 3))
 
 
 def list_triplets(
@@ -95,7 +98,7 @@ def _log_shares(
 
     def scores_without(*factors: str) -> Float[np.ndarray, " rows"]:
         weights = {n: w for n, w in default_weights(triplets).items() if n not in factors}
-        return triplets.product(weights).astype(np.float64) + np.finfo(np.float32).tiny
+        return triplets.product(weights).astype(np.float64)
 
     def total(scores: np.ndarray, *alike: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
         keys = (listed.images, *alike)

@@ -68,8 +68,15 @@ def test_shares_are_those_of_a_plain_count(model, inputs):
     for name, (rivals, used) in cases.items():
         scores = triplets.product(used)
         shares = np.exp(triplets.log_probabilities[name])
-        np.testing.assert_allclose(shares, scores / (rivals @ scores), rtol=1e-3, atol=1e-20)
+        np.testing.assert_allclose(shares, scores / (rivals @ scores), rtol=1e-3)
         assert shares.min() < 0.5
+
+
+def test_the_least_likely_triplets_keep_their_order():
+    logs = -np.geomspace(5000, 0.1, 200, dtype="f")
+    scores = fusion.Triplets(None, logs, {"parts": logs}).product({"parts": 1})
+    assert scores[0] > np.finfo("f").tiny and (np.diff(scores) > 0).all()
+    np.testing.assert_allclose(scores[logs > -50], np.exp(logs[logs > -50]))
 
 
 def test_the_detector_prior_multiplies_probabilities_and_keeps_gradients_finite(inputs):

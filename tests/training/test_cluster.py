@@ -14,7 +14,11 @@ def assert_close(metrics, expected):
     """Sums run in another order on another mesh."""
     losses = [[entry["loss"] for entry in run["history"][1:]] for run in (metrics, expected)]
     assert losses[0] == pytest.approx(losses[1], rel=2e-3)
-    assert metrics["default"] == pytest.approx(expected["default"], abs=0.2)
+    # A class has about three test pairs, so one swap of near-equal scores can move its AP by ten.
+    ours, theirs = ([c["ap_default"] for c in run["classes"]] for run in (metrics, expected))
+    assert sum(a != b for a, b in zip(ours, theirs, strict=True)) <= 2
+    assert metrics["default"]["full"] == pytest.approx(expected["default"]["full"], abs=1)
+    assert metrics["fusion"] == pytest.approx(expected["fusion"], abs=0.01)
     assert metrics["predictions"] == expected["predictions"]
 
 
