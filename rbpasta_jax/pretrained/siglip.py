@@ -15,6 +15,7 @@ from rbpasta_jax.pretrained.layers import LayerNorm, Linear
 from rbpasta_jax.pretrained.transformer import ACTIVATIONS, Attention, Tokens, Transformer
 from rbpasta_jax.pretrained.weights import Config, Weights, open_weights, read_config
 from tfds_hicodet import files
+from tfds_hicodet.errors import InputError
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 FILES = (*hub.MODEL_FILES, text.TOKENIZER, TOKENIZER_CONFIG)
@@ -82,7 +83,10 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
     folder = hub.model_folder(source, FILES)
     tokenizer = text.load_tokenizer(folder)
     # It was trained on padded phrases without a mask, and reads its result off the last place.
-    padding = tokenizer.token_to_id(files.read_json(folder / TOKENIZER_CONFIG)["pad_token"])
+    path = folder / TOKENIZER_CONFIG
+    padding = tokenizer.token_to_id(str(files.read_json(path).get("pad_token")))
+    if padding is None:
+        raise InputError(f"{path} names no pad_token that the tokenizer has. Use the model's own.")
     tokenizer.enable_padding(pad_id=padding, length=length)
     tokenizer.enable_truncation(length)
     pieces = [tokenizer.encode(phrase).ids for phrase in phrases]

@@ -122,3 +122,10 @@ def test_an_unfit_model_is_refused_before_training(
         (source / missing).unlink()
     with pytest.raises(InputError, match=message):
         Experiment(tiny_config(f"fusion.caption_model={source}"))
+
+
+def test_a_tokenizer_without_its_padding_is_refused(siglip_folder, tmp_path):
+    source = shutil.copytree(siglip_folder, tmp_path / "siglip")
+    (source / "tokenizer_config.json").write_text("{}")
+    with pytest.raises(InputError, match="names no pad_token"):
+        siglip.embed_phrases(source, ["person"])
