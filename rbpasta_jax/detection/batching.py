@@ -7,7 +7,14 @@ import jax
 import numpy as np
 
 from rbpasta_jax import cluster
+from rbpasta_jax.data.packing import stack
 from rbpasta_jax.pretrained import compiling
+
+
+def place_batch(examples: Sequence[Any]) -> Any:
+    """Stacks examples of one shape on this host's devices. Repeats fill the batch."""
+    padding = [examples[0]] * (cluster.rows_at_a_time() - len(examples))
+    return jax.device_put(stack([*examples, *padding]), cluster.row_sharding(cluster.local_mesh()))
 
 
 class LocalRunner:
@@ -20,14 +27,12 @@ class LocalRunner:
 
     def start(self, examples: Sequence[tuple[np.ndarray, ...]]) -> Callable[[], Any]:
         """Starts on examples of one shape. The result waits for their stacked outputs."""
-        sharding = cluster.row_sharding(self._mesh)
-        padded = [*examples, *[examples[0]] * (-len(examples) % self.batch_size)]
-        outputs, count = [], len(examples)
+        size, count = self.batch_size, len(examples)
         with jax.set_mesh(self._mesh):  # in place of any mesh of the whole job
-            for first in range(0, len(padded), self.batch_size):
-                columns = zip(*padded[first : first + self.batch_size], strict=True)
-                batch = jax.device_put([np.stack(column) for column in columns], sharding)
-                outputs.append(_apply(self.network, *batch))
+            outputs = [
+                _apply(self.network, *place_batch(examples[first : first + size]))
+                for first in range(0, count, size)
+            ]
         return lambda: jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)
 
 

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from scipy.special import log_softmax
 
 from rbpasta_jax import cluster
+from rbpasta_jax.data.layout import region_boxes
 from rbpasta_jax.data.packing import Capacity
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.slots import slot_classes
@@ -62,10 +63,10 @@ class CaptionMatcher:
         tower = self._tower
 
         def load(image: int) -> tuple[np.ndarray, np.ndarray]:
-            scene = scenes[image]
+            things = region_boxes(scenes[image]).thing
             boxes = np.tile(_WHOLE_IMAGE, (self._regions, 1))
-            boxes[1 : 1 + len(scene.things.boxes)] = scene.things.boxes / np.tile(scene.size, 2)
-            return pixels[image]((tower.side, tower.side)), boxes.clip(0, 1)
+            boxes[1 : 1 + len(things)] = things
+            return pixels[image]((tower.side, tower.side)), boxes
 
         results = [np.zeros_like(self._slots[scene.things.objects], np.float32) for scene in scenes]
         needed = [image for image, scene in enumerate(scenes) if len(scene.pairs)]

@@ -15,9 +15,10 @@ from ml_collections import ConfigDict
 from rbpasta_jax import cluster
 from rbpasta_jax.data.canvas import Canvas, Canvases
 from rbpasta_jax.data.layout import Regions, region_boxes
-from rbpasta_jax.data.packing import Capacity, pack_regions, stack
+from rbpasta_jax.data.packing import Capacity, pack_regions
 from rbpasta_jax.data.prefetch import prefetch
 from rbpasta_jax.data.scenes import Scene
+from rbpasta_jax.detection.batching import place_batch
 from rbpasta_jax.models.regions import RegionEncoder
 from rbpasta_jax.pretrained import compiling
 
@@ -42,13 +43,8 @@ def run_in_batches(
     """Each image's number and output. The inputs that `load` gives within a group are alike."""
     rows = cluster.rows_at_a_time()
     batches = [group[at : at + rows] for group in groups for at in range(0, len(group), rows)]
-
-    def load_batch(batch: Sequence[int]) -> Any:
-        inputs = list(map(load, batch))
-        arrays = stack(inputs + inputs[:1] * (rows - len(batch)))
-        return jax.device_put(arrays, cluster.row_sharding(cluster.local_mesh()))
-
-    running = (network(*arrays) for arrays in prefetch(batches, load_batch))
+    placed = prefetch(batches, lambda batch: place_batch(list(map(load, batch))))
+    running = (network(*arrays) for arrays in placed)
     # Pairing each batch with the next keeps the devices busy while one is copied out.
     paired = itertools.pairwise(itertools.chain(running, [None]))
     for batch, (outputs, _) in zip(batches, paired, strict=True):
