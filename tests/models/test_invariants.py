@@ -80,7 +80,7 @@ def test_the_least_likely_triplets_keep_their_order():
 
 
 def test_the_detector_prior_multiplies_probabilities_and_keeps_gradients_finite(inputs):
-    layout = jax.tree.map(lambda array: array[None], arrange(inputs[1][0]))
+    layout = jax.tree.map(lambda array: array[None].copy(), arrange(inputs[1][0]))
     layout.people.scores[0, 0], layout.things.scores[0, 1:3] = 1, (1, 0)
     links = layout.links
     prior = layout.people.scores[0, links.person] * layout.things.scores[0, links.thing]

@@ -17,7 +17,7 @@ def assert_close(metrics, expected):
     # A class has about three test pairs, so one swap of near-equal scores can move its AP by ten.
     ours, theirs = ([c["ap_default"] for c in run["classes"]] for run in (metrics, expected))
     assert sum(a != b for a, b in zip(ours, theirs, strict=True)) <= 2
-    assert metrics["default"]["full"] == pytest.approx(expected["default"]["full"], abs=1)
+    assert metrics["default"] == pytest.approx(expected["default"], abs=1)
     assert metrics["fusion"] == pytest.approx(expected["fusion"], abs=0.01)
     assert metrics["predictions"] == expected["predictions"]
 
