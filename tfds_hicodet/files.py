@@ -1,22 +1,28 @@
 """Reading plain or gzipped input, and writing output that is never half there."""
 
+import contextlib
 import gc
 import gzip
 import json
 import os
 import pathlib
 import re
+import shutil
+import time
 import uuid
 import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import orjson
 
+from tfds_hicodet import locks
 from tfds_hicodet.errors import InputError
 
 PathLike = str | os.PathLike[str]
 MAX_BYTES = 1 << 30
 GZIP_MAGIC = b"\x1f\x8b"
+_LONGEST_WRITE_SECONDS = 3600
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -91,5 +97,81 @@ def write_atomically(path: PathLike, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(local)
+    except OSError as error:  # which names no file, or the partial one
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    """Refuses an output file that is a folder, another output, or an input under any name.
+
+    An input that is a folder stands for the files now in it. None and "" are passed over.
+    """
+    read = {_identity(path) for path in inputs if path}
+    written = set()
+    for output in filter(None, outputs):
+        path = pathlib.Path(os.path.realpath(os.path.expanduser(output)))
+        if path.is_dir() or os.fspath(output).endswith("/"):
+            raise InputError(f"the output {output} is a folder. Name a file.")
+        if path.exists() and not path.is_file():
+            continue  # such as /dev/null
+        folders = [*path.parents, *pathlib.Path(output).absolute().parents] if path.exists() else []
+        if read & {*map(_identity, [output, *folders])}:
+            raise InputError(f"the output {output} is one of the inputs. Name a file that is not.")
+        if _identity(output) in written:
+            raise InputError(f"two outputs would go to {output}. Name a file for each.")
+        written.add(_identity(output))
+
+
+def _identity(path: PathLike) -> tuple[int, int] | str:
+    path = os.path.expanduser(path)
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return stat.st_dev, stat.st_ino
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: PathLike) -> Iterator[pathlib.Path]:
+    """An empty folder within `parent`, for this block. Removes those that killed jobs left."""
+    pathlib.Path(parent).mkdir(parents=True, exist_ok=True)
+    for left in pathlib.Path(parent).glob(".*.partial"):
+        with contextlib.suppress(locks.Busy, OSError):
+            age = time.time() - left.lstat().st_mtime
+            if left.is_symlink() or not re.fullmatch(r"\.\w+\.partial", left.name):
+                continue
+            if left.is_file() and age > _LONGEST_WRITE_SECONDS:  # of `write_atomically`
+                left.unlink()
+            elif {*os.listdir(left)} - {".lock"} or age > locks.LEASE_SECONDS:  # not just begun
+                with locks.hold(left / ".lock", wait=False):
+                    shutil.rmtree(left)
+    own = pathlib.Path(parent, f".{uuid.uuid4().hex}.partial")
+    own.mkdir()
+    try:
+        with locks.hold(own / ".lock", wait=True):
+            (own / "files").mkdir()
+            yield own / "files"
+    finally:
+        shutil.rmtree(own, ignore_errors=True)
+
+
+def walk(folder: PathLike) -> Iterator[tuple[str, str]]:
+    """The path within `folder` and the full path of each file that is not hidden.
+
+    Follows links to folders, except to one that it is already in or that holds `folder`.
+    """
+    pending = [("", os.fspath(folder), {*map(_identity, pathlib.Path(folder).resolve().parents)})]
+    while pending:
+        within, path, above = pending.pop()
+        if (identity := _identity(path)) in above:
+            continue
+        for entry in list(os.scandir(path)):
+            if entry.name.startswith("."):
+                continue
+            if os.path.isdir(entry):
+                pending.append((f"{within}{entry.name}/", entry.path, above | {identity}))
+            else:
+                yield within + entry.name, entry.path

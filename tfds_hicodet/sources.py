@@ -91,13 +91,7 @@ class Source:
 
     def image_files(self) -> dict[str, str]:
         """Maps the path within images/ to the full path."""
-        found = {}
-        for folder, _, names in os.walk(self.image_folder, followlinks=True):
-            within = pathlib.Path(folder).relative_to(self.image_folder).parts
-            for name in names:
-                if not name.startswith(".") and os.path.isfile(path := os.path.join(folder, name)):
-                    found["/".join((*within, name))] = path
-        return found
+        return {name: path for name, path in files.walk(self.image_folder) if os.path.isfile(path)}
 
     def paths(self) -> list[PathLike]:
         labels = [self.image_labels] if self.image_labels else []

@@ -2,22 +2,23 @@
 
 import os
 import pathlib
+import re
 from collections.abc import Iterable
 
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import PathLike
+from tfds_hicodet.files import PathLike, walk
 
-# HEIC cannot be decoded. It is listed so that such files are named, not passed over in silence.
 SUFFIXES = frozenset(
-    ".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+    """.apng .avif .bmp .gif .heic .heif .hif .jfif .jpe .jpeg .jpg .mpo .pgm .png .ppm .tif .tiff
+    .webp""".split()  # noqa: SIM905
 )
 
 
 def list_photographs(sources: Iterable[PathLike]) -> dict[str, pathlib.Path]:
     """Each file once, in the order given, by its name; by its path where names are shared.
 
-    A file is taken whatever it is called. A folder is searched with its subfolders for image
-    suffixes in any case, leaving out what is hidden.
+    A file is taken whatever it is called. A folder is searched with its subfolders, linked
+    ones too, for image suffixes in any case, leaving out what is hidden. Numbers sort by value.
     """
     found: dict[str, pathlib.Path] = {}
     for source in sources:
@@ -40,10 +41,14 @@ def list_photographs(sources: Iterable[PathLike]) -> dict[str, pathlib.Path]:
 
 
 def _search(folder: pathlib.Path) -> list[pathlib.Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
+    found: dict[tuple[str, str], pathlib.Path] = {}
+    for name in sorted((name for name, _ in walk(folder)), key=_natural):
+        if (path := folder / name).suffix.lower() in SUFFIXES:
+            # A folder that is reached by two ways is listed once.
+            found.setdefault((os.path.realpath(path.parent), path.name), path)
+    return list(found.values())
+
+
+def _natural(name: str) -> tuple[list[list[str | int]], str]:
+    pieces = (re.split(r"(\d+)", part) for part in name.casefold().split("/"))
+    return [[int(x) if i % 2 else x for i, x in enumerate(part)] for part in pieces], name
