@@ -25,7 +25,7 @@ def fit(record: Record, path: str, *, is_test: bool) -> tuple[Record, bytes, dic
     """The record and image to store, and counts and lists of names for the audit."""
     data = pathlib.Path(path).read_bytes()
     try:
-        stored = images.stored_size(data)
+        stored = images.size(data, upright=False)
         images.decode(data, size=(1, 1))  # the cheapest way to read to the end
         size = record.size if all(record.size) else stored
         if turned := not _same_shape(stored, size):
@@ -66,7 +66,7 @@ def _same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
 
 
 def _turned_upright(data: bytes, stored: tuple[int, int], size: tuple[int, int]) -> bytes:
-    if not (_same_shape(stored[::-1], size) and images.is_stored_sideways(data)):
+    if not (_same_shape(stored[::-1], size) and images.size(data, upright=True) != stored):
         raise InputError(
             f"the image is {stored[0]}x{stored[1]} but is annotated as {size[0]}x{size[1]}, so its "
             "boxes would be misplaced. Use the image that was annotated, or correct its size "

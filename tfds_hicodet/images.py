@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+import pillow_heif
+from PIL import ExifTags, Image
 
 from tfds_hicodet.errors import InputError
 
@@ -16,37 +17,66 @@ if TYPE_CHECKING:
     from jaxtyping import UInt8
 
 MAX_PIXELS = 170_000_000
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")  # none runs another program
+# None of these decoders runs another program.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+# Decoders pass over what follows an image, and AVIF's over a box of the type "free".
+_UPRIGHT_MARK = b"\0\0\0\x17freerbpasta:upright"
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+pillow_heif.register_heif_opener()
 
 
-def stored_size(data: bytes) -> tuple[int, int]:
-    """Reads only the header."""
+def size(data: bytes, *, upright: bool) -> tuple[int, int]:
+    """The size that `decode` gives."""
     with _opened(data) as image:
-        return image.size
+        return image.size[::-1] if _turn(image, data, upright) >= 5 else image.size
 
 
-def is_stored_sideways(data: bytes) -> bool:
-    """Whether turning the image upright swaps its width and height."""
+def has_orientation(data: bytes) -> bool:
+    """Whether the upright picture differs from the stored pixels."""
     with _opened(data) as image:
-        return _is_sideways(image)
+        return _orientation(image) != 1
+
+
+def marked_upright(data: bytes) -> bytes:
+    """The same file, which now always decodes upright. Encoding it again would change pixels."""
+    return data + _UPRIGHT_MARK
+
+
+def is_animation(data: bytes) -> bool:
+    """Whether `decode` leaves out frames or pages. A phone's depth map or preview is neither."""
+    with _opened(data) as image:
+        if image.format == "HEIF":
+            return "sequence" in getattr(image, "custom_mimetype", "")
+        return image.format != "MPO" and getattr(image, "is_animated", False)
 
 
 def decode(
     data: bytes, *, upright: bool = False, size: tuple[int, int] | None = None
 ) -> UInt8[np.ndarray, "height width 3"]:
-    """Decodes to RGB; transparent pixels are shown on white.
+    """Decodes the first frame to RGB; transparent pixels are shown on white.
 
     Args:
       data: the content of an image file. An error does not know the file's name: add it.
-      upright: whether to apply the EXIF orientation. Datasets' boxes refer to stored pixels.
+      upright: whether to apply the EXIF orientation. A prepared dataset's images need no such
+        choice: they decode into the frame of their records.
       size: the size to resize to, after any turn.
     """
     with _opened(data) as image:
-        if size:
-            image.draft("RGB", size[::-1] if upright and _is_sideways(image) else size)
-        if upright:
-            ImageOps.exif_transpose(image, in_place=True)
+        turn = _turn(image, data, upright)
+        if size and image.format != "HEIF":  # whose draft is a thumbnail of lower quality
+            image.draft("RGB", size[::-1] if turn >= 5 else size)
         rgb = _as_rgb(image)
+        if turn != 1:
+            rgb = rgb.transpose(_TURNS[turn])
         if size and rgb.size != tuple(size):
             rgb = rgb.resize(size, Image.Resampling.BILINEAR)
         return np.asarray(rgb)
@@ -66,14 +96,27 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise InputError(
             f"not an image in a known format ({', '.join(FORMATS)}). Replace or convert the file."
         ) from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise InputError(
             f"the image is damaged or cut short ({error}). Replace the file."
         ) from None
 
 
-def _is_sideways(image: Image.Image) -> bool:
-    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+def _orientation(image: Image.Image) -> int:
+    """Always 1 for HEIC, whose turn is part of the format and which no program shows unturned."""
+    try:
+        tag = image.getexif().get(ExifTags.Base.Orientation)
+    except SyntaxError:  # viewers show a photograph with broken EXIF as it is stored
+        return 1
+    return int(tag) if tag in _TURNS else 1
+
+
+def _turn(image: Image.Image, data: bytes, upright: bool) -> int:
+    """The orientation to apply to what Pillow gives."""
+    orientation, upright = _orientation(image), upright or data.endswith(_UPRIGHT_MARK)
+    if image.format == "TIFF":  # which Pillow turns by itself
+        return 1 if upright else {6: 8, 8: 6}.get(orientation, orientation)
+    return orientation if upright else 1
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

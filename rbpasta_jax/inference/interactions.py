@@ -35,10 +35,7 @@ class Photograph(NamedTuple):
     def read(cls, path: files.PathLike, *, upright: bool = True) -> Photograph:
         data = files.read_bytes(path)
         try:
-            width, height = images.stored_size(data)
-            size = (
-                (height, width) if upright and images.is_stored_sideways(data) else (width, height)
-            )
+            size = images.size(data, upright=upright)
             return cls(images.decode(data, upright=upright, size=_shrunk(size)), size)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None

@@ -31,15 +31,53 @@ def test_every_mode_becomes_rgb(mode, colour, file_format, expected, size):
     assert np.abs(pixels.astype(int) - expected).max() <= 1
 
 
-def test_exif_applies_only_when_asked():
-    image, exif = Image.new("L", (64, 32)), Image.Exif()
-    image.paste(255, (0, 0, 32, 32))
-    exif[0x0112] = 6
-    data = encoded(image, "JPEG", exif=exif)
-    assert images.stored_size(data) == (64, 32) and images.decode(data).shape == (32, 64, 3)
-    assert images.decode(data, upright=True).shape == (64, 32, 3)
-    small = images.decode(data, upright=True, size=(8, 16))
-    assert small[0].min() > 250 and small[-1].max() < 5
+UPRIGHT = np.kron([[0, 80], [160, 240]], np.ones((16, 32))).astype(np.uint8)
+STORED = {  # what a camera writes, by EXIF orientation
+    1: UPRIGHT,
+    2: UPRIGHT[:, ::-1],
+    3: UPRIGHT[::-1, ::-1],
+    4: UPRIGHT[::-1],
+    5: UPRIGHT.T,
+    6: UPRIGHT.T[::-1],
+    7: UPRIGHT.T[::-1, ::-1],
+    8: UPRIGHT.T[:, ::-1],
+}
+
+
+@pytest.mark.parametrize("orientation", STORED)
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+def test_every_format_is_turned_once(file_format, orientation):
+    def shows(pixels, expected):
+        return pixels.shape[:2] == expected.shape and np.abs(pixels[..., 0] - expected).mean() < 8
+
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    image = Image.fromarray(STORED[orientation]).convert("RGB")
+    data = encoded(image, file_format, exif=exif.tobytes())
+    upright = UPRIGHT.astype(int)
+    stored = upright if file_format == "HEIF" else STORED[orientation].astype(int)
+    assert images.size(data, upright=True) == (64, 32)
+    assert images.size(data, upright=False) == stored.shape[::-1]
+    assert shows(images.decode(data), stored)
+    assert shows(images.decode(data, upright=True), upright)
+    assert shows(images.decode(data, upright=True, size=(32, 16)), upright[::2, ::2])
+    assert shows(images.decode(images.marked_upright(data)), upright)
+
+
+@pytest.mark.parametrize(
+    ("file_format", "expected"),
+    [("GIF", True), ("PNG", True), ("WEBP", True), ("TIFF", True), ("MPO", False), ("HEIF", False)],
+)
+def test_a_phones_second_picture_is_no_animation(file_format, expected):
+    first, second = (Image.new("RGB", (32, 32), colour) for colour in ("red", "blue"))
+    data = encoded(first, file_format, save_all=True, append_images=[second])
+    assert images.is_animation(data) == expected and images.decode(data)[0, 0, 0] > 200
+    assert not images.is_animation(encoded(first, file_format))
+
+
+def test_broken_exif_leaves_the_pixels_readable():
+    data = encoded(Image.new("RGB", (8, 4)), "WEBP", exif=b"Exif\0\0not a TIFF header")
+    assert images.decode(data, upright=True).shape == (4, 8, 3)
 
 
 def test_unreadable_and_huge_images_are_refused():
