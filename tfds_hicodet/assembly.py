@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfds_hicodet import annotations as reading
-from tfds_hicodet import files
+from tfds_hicodet import hico
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.formats import coco_results, hake
 from tfds_hicodet.records import (
@@ -18,10 +18,11 @@ from tfds_hicodet.records import (
     Detections,
     Record,
     pairs_without_states,
-    rows_by_image,
 )
 from tfds_hicodet.sources import SPLITS, Source
-from tfds_hicodet.vocabulary import Vocabulary
+from tfds_hicodet.vocabulary import PERSON, Vocabulary
+
+_IMAGES_COMPARED = 2000  # with their detections, to tell the numbering
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,18 +33,27 @@ class Assembly:
     is_hico_det: bool
 
 
-def assemble(source: Source) -> Assembly:
+def assemble(source: Source, numbering: str | None = None) -> Assembly:
     splits = {split: _read_split(source, split) for split in SPLITS}
     vocabulary = _shared_vocabulary(splits, source)
-    names = {split: annotations.names for split, annotations in splits.items()}
-    detections = _read_results(
-        source.extras.detections,
-        names,
-        lambda path, listed: coco_results.read_detections(path, listed, vocabulary.objects),
-    )
-    poses = _read_results(source.extras.keypoints, names, coco_results.read_poses)
+    numberings: dict[pathlib.Path, str | None] = {}
 
-    records, audit = {}, {}
+    def read_detections(path: pathlib.Path, records: list[Record]) -> tuple[Any, np.ndarray]:
+        usual = next(filter(None, numberings.values()), "coco")  # the other split's
+        names, labelled = [record.name for record in records], _labelled(records, vocabulary)
+        table, images, numberings[path] = coco_results.read_beside_labels(
+            path, names, vocabulary.objects, numbering, labelled, usual
+        )
+        return table, images
+
+    detections = _read_results(source.extras.detections, splits, read_detections)
+    poses = _read_results(
+        source.extras.keypoints,
+        splits,
+        lambda path, records: coco_results.read_poses(path, [record.name for record in records]),
+    )
+
+    records, audit, coco = {}, {}, {*hico.coco_objects().values()}
     for split, annotations in splits.items():
         if not annotations.pairs.has_states.any():
             pairs = pairs_without_states(*annotations.pairs[:3], vocabulary)
@@ -57,24 +67,29 @@ def assemble(source: Source) -> Assembly:
                 annotations.records, found, posed, strict=True
             )
         ]
-        undetected = set()
-        if split in detections:
-            labelled = {vocabulary.classes[index][1] for index in set(annotations.pairs.classes)}
-            undetected = labelled - {*np.concatenate([rows.objects for rows in found]).tolist()}
+        pairs = annotations.pairs
+        labelled = {vocabulary.objects[vocabulary.classes[i][1]] for i in np.unique(pairs.classes)}
+        detected = np.unique(np.concatenate([rows.objects for rows in found]))
+        undetected = (labelled | {PERSON} if labelled else set()) - {
+            vocabulary.objects[index] for index in detected
+        }
+        distinct = np.unique(np.column_stack([annotations.pair_images, *pairs[:3]]), axis=0)
+        boxes_file = source.extras.detections[split] if split in detections else None
         audit[split] = {
             "annotations_from": source.annotations[split].name,
-            "detections_from": source.extras.detections[split].name
-            if split in detections
-            else None,
+            "detections_from": boxes_file and boxes_file.name,
+            "detections_numbered": boxes_file and (numberings[boxes_file] or "by name"),
             "poses_from": source.extras.keypoints[split].name if split in poses else None,
             "known_objects_from": "anno.mat" if annotations.has_image_labels else "boxes",
             "images": count,
             "images_without_pairs": count - len(np.unique(annotations.pair_images)),
             "pairs": len(annotations.pair_images),
+            "pairs_repeated_exactly": len(pairs.classes) - len(distinct),
             "pairs_without_states": int((~annotations.pairs.has_states).sum()),
             "classes_with_pairs": len(np.unique(annotations.pairs.classes)),
             "detections_of_other_images_or_objects": skipped_detections,
-            "objects_never_detected": sorted(vocabulary.objects[index] for index in undetected),
+            "objects_never_detected": sorted(undetected) if boxes_file else [],
+            "objects_outside_coco": [] if boxes_file else sorted(labelled - coco),
             "poses_of_other_images": skipped_poses,
         }
     return Assembly(vocabulary, records, audit, reading.is_hico_det(splits["train"]))
@@ -121,24 +136,35 @@ def _shared_vocabulary(splits: dict[str, Annotations], source: Source) -> Vocabu
     )
 
 
+def _labelled(records: list[Record], vocabulary: Vocabulary) -> dict[int, Detections]:
+    """The distinct labelled boxes of some images, spread over them all."""
+    with_pairs = [index for index, record in enumerate(records) if len(record.pairs.classes)]
+    found = {}
+    for index in with_pairs[:: len(with_pairs) // _IMAGES_COMPARED + 1]:
+        humans, things, classes = (column.tolist() for column in records[index].pairs[:3])
+        rows = {(*box, vocabulary.person) for box in humans}
+        rows |= {(*box, vocabulary.classes[i][1]) for box, i in zip(things, classes, strict=True)}
+        table = np.array(list(rows))
+        found[index] = Detections(table[:, :4], table[:, 4].astype(int), np.ones(len(table)))
+    return found
+
+
 def _read_results(
     paths: dict[str, pathlib.Path],
-    names: dict[str, list[str]],
-    read: Callable[[files.PathLike, list[str]], tuple[Any, np.ndarray]],
+    annotations: dict[str, Annotations],
+    read: Callable[[pathlib.Path, list[Record]], tuple[Any, np.ndarray]],
 ) -> dict[str, tuple[list[Any], int]]:
     """For each split with results: a table for each image, and the count of rows left out."""
     results = {}
-    for path in dict.fromkeys(paths.values()):
+    for path in dict.fromkeys(paths[split] for split in SPLITS if split in paths):
         splits = [split for split in SPLITS if paths.get(split) == path]
-        listed = [name for split in splits for name in names[split]]
-        table, images = read(path, listed)
-        keep = images != coco_results.UNLISTED
-        if isinstance(table, Detections):
-            keep &= table.objects != coco_results.UNLISTED
-        order = np.flatnonzero(keep)[np.argsort(images[keep], kind="stable")]
-        tables = rows_by_image(type(table)(*(c[order] for c in table)), images[order], len(listed))
+        records = [record for split in splits for record in annotations[split].records]
+        table, images = read(path, records)
+        tables = coco_results.by_image(table, images, len(records))
+        left_out = len(images) - sum(len(rows.boxes) for rows in tables)
         for split in splits:
-            own, tables = tables[: len(names[split])], tables[len(names[split]) :]
+            count = len(annotations[split].names)
+            own, tables = tables[:count], tables[count:]
             if len(splits) == 1 or any(len(rows.boxes) for rows in own):
-                results[split] = own, int((~keep).sum())
+                results[split] = own, left_out
     return results

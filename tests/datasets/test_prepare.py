@@ -136,7 +136,7 @@ def test_one_file_for_both_splits_must_be_unambiguous(own):
 @pytest.mark.parametrize(
     ("name", "keys", "value", "message"),
     [
-        ("detections_test", (0, "category_id"), 0, "detections_test.json, entry 1: unknown cat"),
+        ("detections_test", (0, "category_id"), 91, "detections_test.json: .*category_id"),
         ("detections_test", (1, "score"), 90, "entry 2: score must be from 0 to 1"),
         ("keypoints_test", (0, "keypoints"), [1] * 34, "keypoints must be 51"),
         ("keypoints_test", (0, "image_id"), 8, "nor any other names an image"),
@@ -158,7 +158,7 @@ def test_own_numbering_is_not_taken_for_cocos(own):
     audit = own.prepare().audit["test"]  # the cup's 47 shows that the ids are COCO's
     assert audit["objects_never_detected"] == ["impact_wrench"]
     own.set("detections_test.json", 0, "category_id", to=2)
-    with pytest.raises(InputError, match="entry 1: category_id 2 is COCO's 'bicycle'"):
+    with pytest.raises(InputError, match=r"category_id 2 is 'bicycle' .* but 'cup'"):
         own.prepare()
 
 
@@ -183,7 +183,9 @@ def test_sizes_are_compared_with_the_stored_pixels(own):
     assert dataset.audit["train"]["images_of_another_scale"] == ["train_7.jpg"]
     assert dataset.split("train")[0][0].size == (40, 30)
     assert dataset.audit["test"]["images_turned_upright"] == ["test_3.jpg"]
-    assert [images.stored_size(image) for _, image in dataset.split("test")] == [(40, 30)] * 2
+    assert [images.size(image, upright=False) for _, image in dataset.split("test")] == [
+        (40, 30)
+    ] * 2
     own.set("detections_train.json", 1, "bbox", to=[0, 0, 50, 38])
     with pytest.raises(InputError, match="Scale them to the annotated size"):
         own.prepare()
