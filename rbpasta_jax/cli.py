@@ -34,11 +34,15 @@ def messages_for_bad_input() -> Iterator[None]:
         os._exit(1)
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)
     finally:
         logger.removeHandler(handler)
         logger.propagate = True
 
 
+@messages_for_bad_input()  # around the imports too, which take long enough to be interrupted
 def main(argv: Sequence[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="rbpasta")
@@ -54,8 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if unknown and "overrides" not in arguments:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     arguments.overrides = unknown
-    with messages_for_bad_input():
-        command.run(arguments)
+    command.run(arguments)
 
 
 if __name__ == "__main__":

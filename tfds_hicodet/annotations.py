@@ -6,7 +6,7 @@ import pathlib
 
 import numpy as np
 
-from tfds_hicodet import files, hico
+from tfds_hicodet import files, hico, sources
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
 from tfds_hicodet.formats import hake, instances, matlab, ppdm
@@ -27,16 +27,26 @@ def read_annotations(
       split: which half of anno_bbox.mat to read. The other formats hold one split.
     """
     annotations = parse_annotations(path, split)
-    if annotations.vocabulary.rare is None:
-        path = pathlib.Path(path)
-        if sibling := files.split_file(path.parent, "instances", "train"):
-            train = parse_annotations(sibling, "train")
-            if train.vocabulary.class_names == annotations.vocabulary.class_names:
-                vocabulary = dataclasses.replace(annotations.vocabulary, rare=rare_classes(train))
-                annotations = dataclasses.replace(annotations, vocabulary=vocabulary)
+    if annotations.vocabulary.rare is None and (sibling := _training_file(path)):
+        train = parse_annotations(sibling, "train")
+        annotations, train = annotations.with_classes_of(train), train.with_classes_of(annotations)
+        if train.vocabulary.class_names == annotations.vocabulary.class_names:
+            vocabulary = dataclasses.replace(annotations.vocabulary, rare=rare_classes(train))
+            annotations = dataclasses.replace(annotations, vocabulary=vocabulary)
     if image_labels is None:
         return annotations
     return with_image_labels(annotations, image_labels, split)
+
+
+def files_read(path: PathLike) -> list[PathLike | None]:
+    """All that `read_annotations` may open for `path`, which no output should replace."""
+    return [path, _training_file(path), pathlib.Path(path).parent / ppdm.VOCABULARY]
+
+
+def _training_file(beside: PathLike) -> pathlib.Path | None:
+    folder = pathlib.Path(beside).parent
+    found = sources.annotation_file([folder], "train") if folder.is_dir() else None
+    return found if found and found.suffix != ".mat" else None  # which has only HICO-DET's classes
 
 
 def parse_annotations(path: PathLike, split: str) -> Annotations:
@@ -44,6 +54,8 @@ def parse_annotations(path: PathLike, split: str) -> Annotations:
     annotations = _parse(files.read_bytes(path), path, split)
     if not annotations.names:
         raise InputError(f"{path} lists no images. Add at least one.")
+    if not annotations.vocabulary.classes:
+        raise InputError(f"{path} has no interaction. Label at least one.")
     if len(set(annotations.names)) < len(annotations.names):
         name = collections.Counter(annotations.names).most_common(1)[0][0]
         raise InputError(f"{path} lists the image {name!r} twice. Merge the two entries.")

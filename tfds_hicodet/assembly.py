@@ -35,6 +35,8 @@ class Assembly:
 
 def assemble(source: Source, numbering: str | None = None) -> Assembly:
     splits = {split: _read_split(source, split) for split in SPLITS}
+    train, test = splits.values()
+    splits = {"train": train.with_classes_of(test), "test": test.with_classes_of(train)}
     vocabulary = _shared_vocabulary(splits, source)
     numberings: dict[pathlib.Path, str | None] = {}
 

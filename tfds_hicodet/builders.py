@@ -19,13 +19,14 @@ from tfds_hicodet.errors import InputError
 from tfds_hicodet.records import Record
 from tfds_hicodet.sources import OFFICIAL_ARCHIVE, Extras, Source
 
-SHARD_BYTES = 128 << 20  # TFDS holds a whole shard in memory while it writes it
-SHARD_IMAGES = 4096
+SHARD_BYTES = 128 << 20
+MAX_SHARDS = 16  # of a split; a reader keeps them all open
 
 _FEATURES_DESCRIPTION = """
 Boxes are continuous pixel corners (x1, y1, x2, y2) in the frame of `size` (width, height). Images
-come as stored, in the annotation file's order. `pairs/states` lists (pair, state) for each part
-state that holds. The names behind every id are in the metadata, under `vocabulary`.
+decode into that frame, and are in the annotation file's order.
+`pairs/states` lists (pair, state) for each part state that holds.
+The names behind every id are in the metadata, under `vocabulary`.
 """
 _HICO_CITATION = """
 @inproceedings{chao2018hicodet,
@@ -44,7 +45,7 @@ _HICO_CITATION = """
 
 
 class Photograph(tfds.features.Image):
-    """An image that decodes to RGB as stored, whatever its mode and EXIF tag."""
+    """An image that decodes to RGB in its record's frame, whatever its mode and EXIF tag."""
 
     def decode_example_np(self, example: bytes) -> np.ndarray:
         return images.decode(example)
@@ -67,11 +68,12 @@ class HoiDataset(tfds.core.ShardBasedBuilder):
         self,
         *,
         source: tuple[Source, assembly.Assembly] | None = None,
+        stored_pixels: bool = False,
         file_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         """Without a `source` that is already read, the files are looked for in manual_dir."""
-        self._source = source
+        self._source, self._stored_pixels = source, stored_pixels
         super().__init__(file_format=file_format or "array_record", **kwargs)
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -87,6 +89,12 @@ class HoiDataset(tfds.core.ShardBasedBuilder):
             disable_shuffling=True,
             **self.ABOUT,
         )
+
+    def build_in(self, folder: pathlib.Path) -> None:
+        """`download_and_prepare` without its renamed folder, its look-ups and its printing."""
+        self._data_dir = str(folder)
+        self._download_and_prepare(None)
+        self.info.write_to_directory(folder)
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
         with contextlib.ExitStack() as stack:
@@ -113,18 +121,26 @@ class HoiDataset(tfds.core.ShardBasedBuilder):
             audit=content.audit,
             fingerprints=dict.fromkeys(content.records, ""),
         )
-        return {
-            split: [
-                functools.partial(self._examples, split, shard)
-                for shard in _shards(records, _image_paths(source, split, records))
-            ]
+        self._stored_pixels |= content.is_hico_det
+        self._photographs = {
+            split: list(zip(records, _image_paths(source, split, records), strict=True))
             for split, records in content.records.items()
+        }
+        return {
+            split: [functools.partial(self._examples, split, shard) for shard in _shards(items)]
+            for split, items in self._photographs.items()
         }
 
     def _examples(self, split: str, shard: list[tuple[Record, str]]) -> Iterator[tuple[str, Any]]:
         audit, fingerprints = self.info.metadata["audit"][split], self.info.metadata["fingerprints"]
         for record, path in shard:
-            record, image, findings = frames.fit(record, path, is_test=split == "test")
+            try:
+                record, image, findings = frames.fit(
+                    record, path, is_test=split == "test", stored_pixels=self._stored_pixels
+                )
+            except InputError as error:
+                every = itertools.chain(*self._photographs.values())
+                raise frames.all_faults(every, self._stored_pixels) or error from None
             for key, value in findings.items():
                 audit[key] = audit.get(key, type(value)())
                 audit[key] += value
@@ -138,7 +154,9 @@ class HoiDataset(tfds.core.ShardBasedBuilder):
                 digest.update(len(part).to_bytes(8) + part)
             fingerprints[split] = digest.hexdigest()
             self._progress.update()
-            yield record.name, {"name": record.name, "image": image, **examples.nested(arrays)}
+            example = {"name": record.name, "image": image, **examples.nested(arrays)}
+            yield record.name, example
+            example.clear()  # TFDS keeps a shard's examples, only to count them
 
 
 class HicoDet(HoiDataset):
@@ -163,7 +181,7 @@ def _image_paths(source: Source, split: str, records: list[Record]) -> list[str]
     paths, missing = [], []
     for record in records:
         name = record.name.replace("\\", "/")
-        places = [f"{split}/{name}", f"{split}2015/{name}", name]
+        places = [f"{split}/{name}", f"{split}2015/{name}", f"{split}val/{name}", name]
         if path := next(filter(None, map(found.get, [*places, *map(str.lower, places)])), None):
             paths.append(path)
         else:
@@ -177,8 +195,7 @@ def _image_paths(source: Source, split: str, records: list[Record]) -> list[str]
     return paths
 
 
-def _shards(records: list[Record], paths: list[str]) -> list[list[tuple[Record, str]]]:
-    sizes = np.maximum([os.path.getsize(path) for path in paths], SHARD_BYTES // SHARD_IMAGES)
-    ends = np.flatnonzero(np.diff(np.cumsum(sizes) // SHARD_BYTES)) + 1
-    items = list(zip(records, paths, strict=True))
+def _shards(items: list[tuple[Record, str]]) -> list[list[tuple[Record, str]]]:
+    filled = np.cumsum([os.path.getsize(path) for _, path in items])
+    ends = np.flatnonzero(np.diff(filled // max(SHARD_BYTES, filled[-1] // MAX_SHARDS + 1))) + 1
     return [items[start:end] for start, end in itertools.pairwise([0, *ends, len(items)])]

@@ -1,54 +1,80 @@
 """Reads a prepared dataset."""
 
-import bisect
+import contextlib
 import itertools
-import operator
 import pathlib
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from array_record.python.array_record_module import ArrayRecordReader
-
 from tfds_hicodet import examples, files
+from tfds_hicodet.errors import InputError
 from tfds_hicodet.records import Record
 from tfds_hicodet.sources import SPLITS
 from tfds_hicodet.vocabulary import Vocabulary
 
+STAMP = "stamp.txt"  # written last: without it, `prepare` builds the folder again
+
 
 class Split(Sequence[tuple[Record, bytes]]):
-    """Records and image files' bytes, in the annotation file's order. Threads may share it."""
+    """Records and image files' bytes, in the annotation file's order.
 
-    def __init__(self, shards: list[pathlib.Path], states: int) -> None:
-        self._shards, self._states = shards, states
-        # Opened now, so that a later rebuild cannot change the data under a running job.
-        options = "readahead_buffer_size:0,max_parallelism:0"
-        self._readers = [
-            ArrayRecordReader(str(path), options, file_reader_buffer_size=32 << 10)
-            for path in shards
-        ]
-        self._reading = threading.Lock()
-        self._starts = [0, *itertools.accumulate(reader.num_records() for reader in self._readers)]
+    Threads may share it, and it can be sent to Grain's workers.
+    """
+
+    def __init__(self, folder: pathlib.Path, name: str, states: int, fingerprint: str) -> None:
+        import tensorflow_datasets as tfds  # slow to import
+        from tensorflow_datasets.core.data_sources.array_record import ArrayRecordDataSource
+
+        self._folder, self._name = folder, name
+        self._states, self._fingerprint = states, fingerprint
+        with _naming_damage(folder):
+            # Not `builder_from_directory`, which imports the modules that the features name.
+            stored = tfds.core.dataset_info.read_proto_from_builder_dir(folder)
+            identity = tfds.core.DatasetIdentity.from_proto(stored, str(folder))
+            info = tfds.core.DatasetInfo(builder=identity)
+            names = tfds.core.ShardedFileTemplate(
+                dataset_name=stored.name, data_dir=folder, filetype_suffix="array_record"
+            )
+            info.set_splits(tfds.core.SplitDict.from_proto(stored.splits, names))
+            raw = tfds.decode.DeserializeMethod.RAW_BYTES
+            self._source = ArrayRecordDataSource(info, name, deserialize_method=raw)
+            # Each shard is opened now, so that a rebuild cannot change it under a running job.
+            for end in itertools.accumulate(info.splits[name].shard_lengths):
+                self._source[end - 1]
+        if files.read_json(folder / "metadata.json")["fingerprints"][name] != fingerprint:
+            raise InputError(f"{folder} was built again while in use. Run the command again.")
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return len(self._source)
 
     def __getitem__(self, index: Any) -> Any:
-        from tensorflow_datasets.proto import tf_example_pb2  # slow to import
+        from tensorflow_datasets.proto import tf_example_pb2
 
-        if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
-        position = range(len(self))[operator.index(index)]
-        shard = bisect.bisect(self._starts, position) - 1
-        with self._reading:
-            (data,) = self._readers[shard].read([position - self._starts[shard]])
+        if isinstance(position := range(len(self))[index], range):
+            return [self[each] for each in position]
+        with _naming_damage(self._folder):
+            data = self._source[position]
         return examples.parse(tf_example_pb2.Example.FromString(data), self._states)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Split, (self._shards, self._states)
+        return Split, (self._folder, self._name, self._states, self._fingerprint)
 
     def __repr__(self) -> str:
-        return f"Split({self._shards[0].name}, {len(self)} images)"  # Grain compares it on resume
+        return f"Split({self._name}, {self._fingerprint[:12]})"  # Grain compares it on resume
+
+
+@contextlib.contextmanager
+def _naming_damage(folder: pathlib.Path) -> Iterator[None]:
+    """ArrayRecord has a checksum for each record, which finds what file times do not show."""
+    try:
+        yield
+    except (RuntimeError, IndexError, FileNotFoundError) as error:
+        with contextlib.suppress(OSError):
+            (folder / STAMP).unlink()
+        raise InputError(
+            f"the prepared dataset {folder} is damaged ({str(error).splitlines()[0][:80]}). "
+            "Run the command again, which builds it anew."
+        ) from None
 
 
 class Dataset:
@@ -62,7 +88,7 @@ class Dataset:
         self._fingerprints: dict[str, str] = metadata["fingerprints"]
         states = len(self.vocabulary.part_states)
         self._splits = {
-            split: Split(sorted(folder.glob(f"*-{split}.array_record-*")), states)
+            split: Split(folder.absolute(), split, states, self.fingerprint(split))
             for split in SPLITS
         }
 

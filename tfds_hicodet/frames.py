@@ -3,37 +3,46 @@
 from __future__ import annotations
 
 import dataclasses
-import io
 import pathlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
+import tqdm
 
 from tfds_hicodet import boxes, images
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.records import Detections, Record
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from jaxtyping import Float
 
 POSE_IOU = 0.5
 _SLACK = 1.1  # detectors overshoot the frame a little
+_FAULTS_SHOWN = 20
 
 
-def fit(record: Record, path: str, *, is_test: bool) -> tuple[Record, bytes, dict[str, Any]]:
+class _Sideways(InputError):
+    pass
+
+
+def fit(
+    record: Record, path: str, *, is_test: bool, stored_pixels: bool = False
+) -> tuple[Record, bytes, dict[str, Any]]:
     """The record and image to store, and counts and lists of names for the audit."""
-    data = pathlib.Path(path).read_bytes()
     try:
-        stored = images.size(data, upright=False)
+        data = pathlib.Path(path).read_bytes()
         images.decode(data, size=(1, 1))  # the cheapest way to read to the end
-        size = record.size if all(record.size) else stored
-        if turned := not _same_shape(stored, size):
-            data, stored = _turned_upright(data, stored, size), stored[::-1]
+        tagged = images.has_orientation(data)
+        turned, actual = _frame(record, data, tagged, stored_pixels)
+        size = record.size if all(record.size) else actual
         record = dataclasses.replace(record, size=size)
-        _refuse_other_frame(record, stored)
+        _refuse_other_frame(record, actual)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the file.") from None
 
     pairs = record.pairs
     humans, objects = _clip(pairs.human_boxes, size), _clip(pairs.object_boxes, size)
@@ -53,11 +62,33 @@ def fit(record: Record, path: str, *, is_test: bool) -> tuple[Record, bytes, dic
         "poses": len(record.poses.boxes),
         "people": len(people),
         "people_without_a_pose": int((~posed).sum()),
-        "images_of_another_scale": [record.name] * (stored != size),
+        "images_of_another_scale": [record.name] * (actual != size),
         "images_turned_upright": [record.name] * turned,
+        "images_in_stored_pixels": [record.name] * (tagged and not turned),
+        "animations_cut_to_one_frame": [record.name] * images.is_animation(data),
     }
     detections = Detections(*(column[visible] for column in detections))
+    data = images.marked_upright(data) if turned else data
     return dataclasses.replace(record, pairs=pairs, detections=detections), data, audit
+
+
+def all_faults(photographs: Iterable[tuple[Record, str]], stored_pixels: bool) -> InputError | None:
+    """One error for all the photographs that `fit` refuses, so that one round mends them."""
+    sideways, others = {}, {}
+    for record, path in tqdm.tqdm(list(photographs), "Checking", leave=False, disable=None):
+        try:
+            fit(record, path, is_test=False, stored_pixels=stored_pixels)
+        except _Sideways as error:
+            sideways[path] = str(error)
+        except InputError as error:
+            others[path] = str(error)
+    lines = [*others.values()][:_FAULTS_SHOWN]
+    if len(others) > _FAULTS_SHOWN:
+        lines.append(f"These cannot be used either: {', '.join([*others][_FAULTS_SHOWN:])}")
+    lines += [*sideways.values()][:1]
+    if len(sideways) > 1:
+        lines.append(f"The same holds for {len(sideways) - 1} more: {', '.join([*sideways][1:])}")
+    return InputError("\n".join(lines)) if lines else None
 
 
 def _same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
@@ -65,19 +96,38 @@ def _same_shape(a: tuple[int, int], b: tuple[int, int]) -> bool:
     return abs(a[0] * b[1] - a[1] * b[0]) <= max(*a, *b)
 
 
-def _turned_upright(data: bytes, stored: tuple[int, int], size: tuple[int, int]) -> bytes:
-    if not (_same_shape(stored[::-1], size) and images.size(data, upright=True) != stored):
-        raise InputError(
-            f"the image is {stored[0]}x{stored[1]} but is annotated as {size[0]}x{size[1]}, so its "
-            "boxes would be misplaced. Use the image that was annotated, or correct its size "
-            "([width, height]) and boxes."
+def _frame(
+    record: Record, data: bytes, tagged: bool, stored_pixels: bool
+) -> tuple[bool, tuple[int, int]]:
+    """Whether the boxes are on the image turned upright, and the image's size in their frame."""
+    turned = tagged and not stored_pixels
+    usual = images.size(data, upright=turned)
+    other = images.size(data, upright=not turned) if tagged else usual
+    if not all(record.size):
+        corners = np.concatenate(record.pairs[:2])[:, 2:] / _SLACK
+        if turned and (corners > usual).any() and (corners <= other).all():
+            raise InputError(
+                f"its boxes overrun the upright {usual[0]}x{usual[1]} image, and fit its stored "
+                "pixels. If they were drawn on those, give --stored-pixels; else correct them."
+            )
+        return turned, usual
+    for frame in (turned, usual), (not turned, other):
+        if _same_shape(frame[1], record.size):
+            return frame
+    width, height = record.size
+    problem = f"the image is {usual[0]}x{usual[1]} but is annotated as {width}x{height}"
+    if _same_shape(usual[::-1], record.size):
+        raise _Sideways(
+            f"{problem}: it is sideways, and no EXIF tag says which way. Turn it as it was when "
+            "it was labelled, or correct its size ([width, height])."
         )
-    file = io.BytesIO()
-    Image.fromarray(images.decode(data, upright=True)).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    raise InputError(
+        f"{problem}, so its boxes would be misplaced. Use the image that was annotated, or correct "
+        "its size ([width, height]) and boxes."
+    )
 
 
-def _refuse_other_frame(record: Record, stored: tuple[int, int]) -> None:
+def _refuse_other_frame(record: Record, actual: tuple[int, int]) -> None:
     width, height = record.size
     for given in record.pairs.human_boxes, record.pairs.object_boxes:
         for row in np.flatnonzero(boxes.area(_clip(given, record.size)) <= 0)[:1]:
@@ -86,9 +136,9 @@ def _refuse_other_frame(record: Record, stored: tuple[int, int]) -> None:
                 "Correct it in the annotations."
             )
     corners = np.concatenate([record.detections.boxes, record.poses.boxes])[:, 2:]
-    if stored[0] > width and (corners > _SLACK * np.array(record.size)).any():
+    if actual[0] > width and (corners > _SLACK * np.array(record.size)).any():
         raise InputError(
-            f"the image is {stored[0]}x{stored[1]} but is annotated as {width}x{height}, and its "
+            f"the image is {actual[0]}x{actual[1]} but is annotated as {width}x{height}, and its "
             "detections or poses overrun the latter. Scale them to the annotated size."
         )
 

@@ -2,22 +2,16 @@
 
 import contextlib
 import hashlib
-import io
 import os
 import pathlib
 import re
 import shutil
-from collections.abc import Iterable
 
-import filelock
-
-from tfds_hicodet import archives, assembly, examples, files
-from tfds_hicodet.dataset import Dataset
+from tfds_hicodet import archives, assembly, examples, locks, stamps
+from tfds_hicodet.dataset import STAMP, Dataset
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
 from tfds_hicodet.sources import OFFICIAL_ARCHIVE, Extras, Source, existing
-
-_STAMP = "stamp.txt"
 
 
 def default_data_dir() -> pathlib.Path:
@@ -32,6 +26,8 @@ def prepare(
     detections: PathLike | None = None,
     keypoints: PathLike | None = None,
     part_states: PathLike | None = None,
+    numbering: str | None = None,
+    stored_pixels: bool = False,
 ) -> Dataset:
     """Returns the prepared dataset, building it first if it is missing or out of date.
 
@@ -41,80 +37,89 @@ def prepare(
       detections: replaces the source's: a folder with detections_{split}.json, or one file.
       keypoints: the same for keypoints_{split}.json.
       part_states: HAKE's labels, or "hake" to download them.
+      numbering: one of `coco_results.NUMBERINGS`. By default the labelled boxes tell.
+      stored_pixels: whether the boxes were drawn without regard to the EXIF orientation.
     """
     if "://" in os.fspath(data_dir or ""):
         raise InputError(f"cannot prepare in {data_dir}. Give a local or mounted folder.")
     root = pathlib.Path(data_dir or default_data_dir()).expanduser().resolve()
     path, given = existing(source), Extras.given(detections, keypoints, part_states)
     name = re.sub(r"\.(tar\.gz|tgz|tar)$", "", path.name)
-    key = hashlib.sha256(repr((examples.VERSION, path, given)).encode()).hexdigest()[:12]
+    options = (numbering, stored_pixels) if numbering or stored_pixels else ()
+    key = hashlib.sha256(repr((examples.VERSION, path, given, *options)).encode()).hexdigest()[:12]
     folder = root / "prepared_hoi" / f"{name[:100]}-{key}"
 
-    if (path / OFFICIAL_ARCHIVE).exists():
-        path /= OFFICIAL_ARCHIVE
-    if path.is_dir():
-        sources = _stamp(Source.find(path, given, source).paths())
-    else:
-        given = Extras.beside(path.parent) | given
-        sources = _stamp([path, *given.paths()])
+    path, given, paths = _locate(source, given)
+    sources = stamps.Sources.of(paths)
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(f"{folder}.lock"):  # the system releases it if this process is killed
-        stamp = folder / _STAMP
-        if not (stamp.is_file() and stamp.read_text() == sources + _contents(folder)):
-            scratch = pathlib.Path(f"{folder}.incomplete")
-            shutil.rmtree(scratch, ignore_errors=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locks.hold(f"{folder}.lock", wait=True))
+        except OSError as error:
+            if stamps.is_current(folder, sources, strict=False):
+                return Dataset(folder, name)
+            raise InputError(
+                f"{root} has no current build of {source}, and cannot be written to "
+                f"({error.strerror}). Give another data folder."
+            ) from None
+        if not stamps.is_current(folder, sources):
             try:
-                built = _build(path, given, scratch)
-                files.write_atomically(built / _STAMP, (sources + _contents(built)).encode())
-                if folder.exists():
-                    folder.rename(scratch / "outdated")
-                built.rename(folder)
+                _build(path, given, folder, numbering, stored_pixels)
+                stamps.write(folder, sources)
+            except (OSError, RuntimeError) as error:  # the second is ArrayRecord's
+                raise InputError(
+                    f"cannot prepare {source} in {root}: {str(error).splitlines()[0]}. If the disk "
+                    "is full, free some space or give another data folder."
+                ) from None
             finally:
-                shutil.rmtree(scratch, ignore_errors=True)
+                shutil.rmtree(f"{folder}.incomplete", ignore_errors=True)
+                if not (folder / STAMP).exists():
+                    shutil.rmtree(folder, ignore_errors=True)
         if any(folder.glob("hico_det-*")):
             _offer_to_tfds(folder, root / "hico_det" / examples.VERSION)
         return Dataset(folder, name)
 
 
-def _stamp(paths: Iterable[PathLike]) -> str:
-    """Changes when a file is written, replaced, added or removed."""
-    digest = hashlib.sha256()
-    for path in paths:
-        stat = os.stat(path)
-        digest.update(repr((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
-    return digest.hexdigest()
+def source_files(source: PathLike) -> list[PathLike]:
+    """All that `prepare(source)` reads, which no output should replace."""
+    return _locate(source, Extras())[2]
 
 
-def _contents(folder: pathlib.Path) -> str:
-    """Lists the prepared files, so that one that is lost or cut short is built again."""
-    paths = sorted(path for path in folder.iterdir() if path.name != _STAMP)
-    return "".join(f"\n{path.name} {path.stat().st_size}" for path in paths)
+def _locate(source: PathLike, given: Extras) -> tuple[pathlib.Path, Extras, list[PathLike]]:
+    if ((path := existing(source)) / OFFICIAL_ARCHIVE).exists():
+        path /= OFFICIAL_ARCHIVE
+    if path.is_dir():
+        return path, given, Source.find(path, given, source).paths()
+    given = Extras.beside(path.parent) | given
+    return path, given, [path, *given.paths()]
 
 
-def _build(path: pathlib.Path, given: Extras, scratch: pathlib.Path) -> pathlib.Path:
-    folder = path if path.is_dir() else archives.unpack(path, scratch / "unpacked")
+def _build(
+    path: pathlib.Path, given: Extras, folder: pathlib.Path, numbering: str | None, stored: bool
+) -> None:
+    """Writes `folder` in place, since gcsfuse cannot rename one."""
+    shutil.rmtree(scratch := pathlib.Path(f"{folder}.incomplete"), ignore_errors=True)
+    unpacked = path if path.is_dir() else archives.unpack(path, scratch)
     try:
-        source = Source.find(folder, given, path)
-        content = assembly.assemble(source)
+        source = Source.find(unpacked, given, path)
+        content = assembly.assemble(source, numbering)
 
         from tfds_hicodet import builders  # slow to import
 
+        (folder / STAMP).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(exist_ok=True)
         kind = builders.HicoDet if content.is_hico_det else builders.HoiDataset
-        builder = kind(source=(source, content), data_dir=scratch)
-        offline = builders.tfds.download.DownloadConfig(try_download_gcs=False)
-        with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download
-            builder.download_and_prepare(download_config=offline)
+        kind(source=(source, content), stored_pixels=stored, data_dir=scratch).build_in(folder)
     except InputError as error:  # name the archive, since its unpacked copy is about to go
-        raise InputError(str(error).replace(str(folder), str(path))) from None
-    return pathlib.Path(builder.data_dir)
+        raise InputError(str(error).replace(str(unpacked), str(path))) from None
 
 
 def _offer_to_tfds(folder: pathlib.Path, link: pathlib.Path) -> None:
     """Points `tfds.data_source("hico_det")` at `folder`, unless TFDS has built its own copy."""
-    if link.is_symlink() or not link.exists():
-        link.parent.mkdir(exist_ok=True)
-        fresh = pathlib.Path(f"{folder}.link")
-        fresh.unlink(missing_ok=True)
-        fresh.symlink_to(os.path.relpath(folder, link.parent))
-        fresh.replace(link)
+    if (link.is_symlink() or not link.exists()) and link.resolve() != folder:
+        with contextlib.suppress(OSError):  # exFAT has no links, and only TFDS's users need this
+            link.parent.mkdir(exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(os.path.relpath(folder, link.parent))

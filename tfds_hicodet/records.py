@@ -94,11 +94,28 @@ class Annotations:
     pairs: Pairs  # of all images
     pair_images: Int[np.ndarray, " rows"]  # ascending indices into `names`
     labelled_objects: Bool[np.ndarray, "images objects"] | None = None  # from anno.mat
+    open_classes: bool = False  # whether the classes are merely those that occur in the labels
 
     @property
     def has_image_labels(self) -> bool:
         """Whether the known objects are the official ones, or approximated from the boxes."""
         return self.labelled_objects is not None
+
+    def with_classes_of(self, other: Annotations) -> Annotations:
+        """Open classes, joined with those of another split."""
+        if not (self.open_classes and other.open_classes):
+            return self
+        ours, theirs = self.vocabulary, other.vocabulary
+        if (ours.verbs, ours.objects) != (theirs.verbs, theirs.objects):
+            return self
+        joined = sorted({*ours.classes, *theirs.classes})
+        index = {names: position for position, names in enumerate(joined)}
+        classes = np.array([index[names] for names in ours.classes], np.int64)[self.pairs.classes]
+        return dataclasses.replace(
+            self,
+            vocabulary=dataclasses.replace(ours, classes=tuple(joined)),
+            pairs=self.pairs._replace(classes=classes),
+        )
 
     @functools.cached_property
     def known_objects(self) -> Bool[np.ndarray, "images objects"]:

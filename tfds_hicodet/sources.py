@@ -10,7 +10,7 @@ from typing import Self
 from tfds_hicodet import downloads, files
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
-from tfds_hicodet.formats import hake
+from tfds_hicodet.formats import hake, ppdm
 
 SPLITS = ("train", "test")
 OFFICIAL_FOLDER = "hico_20160224_det"
@@ -22,7 +22,10 @@ _HAKE_FILES = (
     "hico-det-training-set-instance-level.json.gz",
     "hico-det-instance-level/hico-det-training-set-instance-level.json",
 )
-_PPDM_FILES = {"train": "trainval_hico.json", "test": "test_hico.json"}
+_PPDM_FILES = {  # HICO-DET's, and the two spellings of HOI-A's
+    "train": ("trainval_hico.json", "train_2019.json", "train_hoia.json"),
+    "test": ("test_hico.json", "test_2019.json", "test_hoia.json"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,8 +80,7 @@ class Source:
         roots = [root for root in roots if root.is_dir()]
         annotations = {}
         for split in SPLITS:
-            others = "anno_bbox.mat", _PPDM_FILES[split], f"{_PPDM_FILES[split]}.gz"
-            if not (path := _by_split(roots, "instances").get(split) or _first(roots, others)):
+            if not (path := annotation_file(roots, split)):
                 raise InputError(
                     f"{shown_as} has neither instances_{split}.json nor anno_bbox.mat. Give "
                     f"{OFFICIAL_ARCHIVE}, its folder, or a folder laid out as in docs/datasets.md."
@@ -95,8 +97,14 @@ class Source:
 
     def paths(self) -> list[PathLike]:
         labels = [self.image_labels] if self.image_labels else []
+        labels += self.annotations["train"].parent.glob(ppdm.VOCABULARY)
         images = sorted(self.image_files().values())
         return [*self.annotations.values(), *labels, *self.extras.paths(), *images]
+
+
+def annotation_file(roots: Sequence[pathlib.Path], split: str) -> pathlib.Path | None:
+    others = [name + suffix for name in _PPDM_FILES[split] for suffix in ("", ".gz")]
+    return _by_split(roots, "instances").get(split) or _first(roots, ["anno_bbox.mat", *others])
 
 
 def existing(path: PathLike) -> pathlib.Path:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import dataclasses
 import json
 import pathlib
-import shutil
 from typing import TYPE_CHECKING, Any
 
-import filelock
 import numpy as np
 from PIL import Image, ImageDraw
 
+from tfds_hicodet import locks
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
 
@@ -102,27 +101,30 @@ def write_demo(
     folder = pathlib.Path(folder).resolve()
     counts = {"train": train_images, "test": test_images}
     marker = json.dumps({"synthetic": True, "version": VERSION, "seed": seed, "images": counts})
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_name(f".{folder.name}.lock")):
-        if (folder / _MARKER).exists():
-            if (folder / _MARKER).read_text() == marker:
-                return folder
-        elif folder.exists() and any(folder.iterdir()):
+
+    def is_there() -> bool:
+        return (folder / _MARKER).exists() and (folder / _MARKER).read_text() == marker
+
+    if is_there():  # without the lock, which a read-only folder would refuse
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    with locks.hold(folder.with_name(f".{folder.name}.lock"), wait=True):
+        if is_there():
+            return folder
+        if not (folder / _MARKER).exists() and any(folder.iterdir()):
             raise InputError(f"{folder} holds other files. Give the demo data an empty folder.")
-        scratch = folder.with_name(f".{folder.name}.incomplete")
-        shutil.rmtree(scratch, ignore_errors=True)
+        # Written in place, since gcsfuse renames no folder. Only the last write makes it whole.
+        (folder / _MARKER).write_text('{"synthetic": true}')
+        for path in folder.glob("images/*/synthetic_*.png"):
+            path.unlink()
         for index, (split, count) in enumerate(counts.items()):
-            _write_split(scratch / "new", split, count, np.random.default_rng([seed, index]))
-        (scratch / "new" / _MARKER).write_text(marker)
-        if folder.exists():
-            folder.rename(scratch / "old")
-        (scratch / "new").rename(folder)
-        shutil.rmtree(scratch)
+            _write_split(folder, split, count, np.random.default_rng([seed, index]))
+        (folder / _MARKER).write_text(marker)
     return folder
 
 
 def _write_split(folder: pathlib.Path, split: str, count: int, rng: np.random.Generator) -> None:
-    (folder / "images" / split).mkdir(parents=True)
+    (folder / "images" / split).mkdir(parents=True, exist_ok=True)
     names = [f"synthetic_{split}_{number:05}.png" for number in range(count)]
     annotations, detections, poses = [], [], []
     for number, actions in enumerate(_cast(split, count, rng)):

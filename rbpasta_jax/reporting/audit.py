@@ -3,6 +3,21 @@
 from tfds_hicodet.dataset import Dataset
 
 _NAMES_SHOWN = 10
+_WARNINGS = {
+    "objects_never_detected": "the detections never find {}. Check their numbering and detector.",
+    "objects_outside_coco": "COCO's 80 objects lack {}. Only an open-vocabulary detector, or "
+    "--detections, can find them.",
+    "animations_cut_to_one_frame": "only the first frame is used of {}.",
+}
+
+
+def audit_warnings(dataset: Dataset) -> list[str]:
+    """What a user should know before waiting for a run."""
+    return [
+        f"Note: {warning.format(_listed(names))}"
+        for key, warning in _WARNINGS.items()
+        if (names := sorted({name for own in dataset.audit.values() for name in own.get(key, ())}))
+    ]
 
 
 def audit_text(dataset: Dataset) -> str:
@@ -12,9 +27,8 @@ def audit_text(dataset: Dataset) -> str:
         label, cells = key.replace("_", " "), []
         for split, findings in audit.items():
             if isinstance(value := findings[key], list):
-                if value:
-                    more = ", ..." * (len(value) > _NAMES_SHOWN)
-                    notes.append(f"{split} {label}: {', '.join(value[:_NAMES_SHOWN])}{more}")
+                if value and key not in _WARNINGS:
+                    notes.append(f"{split} {label}: {_listed(value)}")
                 value = len(value)
             cells.append(f"{value:,}" if isinstance(value, int) else value or "none")
         table.append([label, *cells])
@@ -26,5 +40,11 @@ def audit_text(dataset: Dataset) -> str:
             f"{len(vocabulary.objects)} objects, {len(vocabulary.part_states)} part states",
             *(f"{a:<{widths[0]}}  {b:>{widths[1]}}  {c:>{widths[2]}}" for a, b, c in table),
             *notes,
+            *audit_warnings(dataset),
         ]
     )
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)

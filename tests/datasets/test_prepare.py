@@ -96,15 +96,15 @@ def test_rebuilds_only_what_changed_and_fingerprints_content(own, tmp_path):
 def test_survives_a_kill_and_two_at_once(own):
     code = (
         "import os, pathlib, signal; from tfds_hicodet.prepare import prepare;"
-        "pathlib.Path.rename = lambda *_: os.kill(os.getpid(), signal.SIGKILL);"
+        "pathlib.Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL);"
         f"prepare({str(own.folder)!r}, {str(own.data_dir)!r})"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
-    assert [path.suffix for path in own.data_dir.glob("*/*/") if path.is_dir()] == [".incomplete"]
+    assert list(own.data_dir.glob("*/*/*.partial"))
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: own.prepare(), range(2))
     assert first.split("train")[1][1] == second.split("train")[1][1]
-    assert not list(own.data_dir.glob("*/*.incomplete"))
+    assert not list(own.data_dir.glob("*/*/*.partial"))
 
 
 def test_needs_no_detections_poses_sizes_or_test_labels(own):
@@ -183,6 +183,7 @@ def test_sizes_are_compared_with_the_stored_pixels(own):
     assert dataset.audit["train"]["images_of_another_scale"] == ["train_7.jpg"]
     assert dataset.split("train")[0][0].size == (40, 30)
     assert dataset.audit["test"]["images_turned_upright"] == ["test_3.jpg"]
+    assert dataset.audit["test"]["images_in_stored_pixels"] == ["test_7.jpg"]
     assert [images.size(image, upright=False) for _, image in dataset.split("test")] == [
         (40, 30)
     ] * 2

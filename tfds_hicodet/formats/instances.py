@@ -72,7 +72,7 @@ def _list(
     return values
 
 
-def _names(content: dict[str, Any], key: str, path: PathLike) -> tuple[str, ...]:
+def read_names(content: dict[str, Any], key: str, path: PathLike) -> tuple[str, ...]:
     rows = Rows.numbered(path, f"{key} entry")
     names = [normalise(name) for name in rows.texts(_list(content, key, path), "it")]
     _require_distinct(names, rows)
@@ -87,7 +87,7 @@ def _require_distinct(values: list[Any], rows: Rows) -> None:
 
 
 def _vocabulary(content: dict[str, Any], path: PathLike) -> Vocabulary:
-    verbs, objects = _names(content, "verbs", path), _names(content, "objects", path)
+    verbs, objects = read_names(content, "verbs", path), read_names(content, "objects", path)
     rows = Rows.numbered(path, "correspondence entry")
     table = rows.numbers(
         _list(content, "correspondence", path), "[hoi, object, verb]", 3
@@ -122,7 +122,9 @@ def _part_states(groups: Any, path: PathLike) -> tuple[tuple[str, str], ...]:
         raise InputError(
             f"{path}: 'part_states' must map some of {', '.join(GROUPS)} to lists of state names."
         )
-    return states.state_names({normalise(group): _names(groups, group, path) for group in groups})
+    return states.state_names(
+        {normalise(group): read_names(groups, group, path) for group in groups}
+    )
 
 
 def _classes(
