@@ -36,14 +36,17 @@ class ImageLookup:
 
 
 class ClassLookup:
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    """With `open_classes`, any other known verb on a known object is one past the last class."""
+
+    def __init__(self, vocabulary: Vocabulary, open_classes: bool = False) -> None:
         self._ids = {names: index for index, names in enumerate(vocabulary.class_names)}
+        self._open = vocabulary if open_classes else Vocabulary((), (), ())
 
     def __call__(self, verb: str, thing: str) -> int:
         names = normalise(verb), normalise(thing)
-        if names not in self._ids:
-            raise InputError(unknown_class(names, list(self._ids)))
-        return self._ids[names]
+        if names in self._ids or (names[0] in self._open.verbs and names[1] in self._open.objects):
+            return self._ids.get(names, len(self._ids))
+        raise InputError(unknown_class(names, list(self._ids)))
 
 
 def unknown_class(names: tuple[str, str], known: Sequence[tuple[str, str]]) -> str:

@@ -3,16 +3,14 @@
 import argparse
 import concurrent.futures
 import json
-import os
 
 from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.predictions import start_reading
 from rbpasta_jax.evaluation.protocols import PROTOCOLS
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.reporting.summary import map_table
-from tfds_hicodet.annotations import is_hico_det, read_annotations
-from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import write_atomically
+from tfds_hicodet.annotations import files_read, is_hico_det, read_annotations
+from tfds_hicodet.files import check_outputs, write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    inputs = (arguments.predictions, arguments.annotations, arguments.image_labels)
-    for output in filter(None, (arguments.output, arguments.export_mat)):
-        if os.path.realpath(output) in map(os.path.realpath, filter(None, inputs)):
-            raise InputError(f"{output} is one of the inputs. Write to another file.")
+    inputs = arguments.predictions, arguments.image_labels, arguments.unseen
+    outputs = arguments.output, arguments.export_mat
+    check_outputs(outputs, [*inputs, *files_read(arguments.annotations)])
     with concurrent.futures.ThreadPoolExecutor() as pool:
         reading = pool.submit(start_reading, arguments.predictions)
         annotations = read_annotations(arguments.annotations, image_labels=arguments.image_labels)
@@ -41,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         from rbpasta_jax.data.zero_shot import unseen_classes
 
         unseen = unseen_classes(arguments.unseen, truth.vocabulary)
-    predictions = reading.result()(truth.image_names, truth.vocabulary)
+    predictions = reading.result()(truth.image_names, truth.vocabulary, annotations.open_classes)
     metrics = evaluate(predictions, truth, protocol=arguments.protocol, unseen=unseen)
     print(map_table(metrics))
     if is_hico_det(annotations) and not annotations.has_image_labels:

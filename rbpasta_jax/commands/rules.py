@@ -12,13 +12,21 @@ import numpy as np
 from rbpasta_jax.lookup import unknown_class
 from rbpasta_jax.rules.agreement import ACTIVE_FROM, agreement
 from rbpasta_jax.rules.mining import count_active_parts, mine_table
-from rbpasta_jax.rules.table import NAMES, has_rule, load_table, write_table, write_template
+from rbpasta_jax.rules.table import (
+    BODY_PARTS,
+    NAMES,
+    has_rule,
+    load_table,
+    write_table,
+    write_template,
+)
 from tfds_hicodet import hico
-from tfds_hicodet.annotations import read_annotations
+from tfds_hicodet.annotations import files_read, read_annotations
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import write_atomically
+from tfds_hicodet.files import check_outputs, write_atomically
 from tfds_hicodet.names import normalise
+from tfds_hicodet.prepare import prepare, source_files
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
@@ -77,9 +85,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    options = vars(arguments)
+    inputs = [BODY_PARTS, options.get("table"), *options.get("tables", ())]
+    inputs += files_read(arguments.annotations) if arguments.annotations else []
+    inputs += source_files(arguments.dataset) if arguments.dataset else []
+    check_outputs([options.get("output")], inputs)
     if arguments.dataset:
-        from tfds_hicodet.prepare import prepare
-
         dataset = prepare(arguments.dataset, arguments.data_dir)
         data = _Data(dataset.vocabulary, (record.pairs for record, _ in dataset.split("train")))
     elif arguments.annotations:

@@ -1,6 +1,7 @@
 """Reads the predictions that PPDM, QPIC and their descendants hand to their evaluators."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,8 @@ from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.lookup import ClassLookup, ImageLookup
 from tfds_hicodet import hico
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import PathLike, read_json
-from tfds_hicodet.vocabulary import Vocabulary
+from tfds_hicodet.files import PathLike, parse_json, read_json
+from tfds_hicodet.vocabulary import PERSON, Vocabulary
 
 _FORM = (
     "Expected a list of {file_name, predictions: [{bbox, category_id}], "
@@ -20,21 +21,33 @@ _FORM = (
 
 
 def read_ppdm_json(
-    path: PathLike, image_names: Sequence[str], vocabulary: Vocabulary
+    path: PathLike, image_names: Sequence[str], vocabulary: Vocabulary, open_classes: bool
 ) -> Predictions:
     """Boxes are 0-based and inclusive.
 
     The subjects' category tells the numbering. PPDM's person is 1: objects have COCO's ids and
     verbs count from 1. QPIC's person is 0: objects are in COCO's order and both count from 0.
+    GEN-VLKT's boxes have none, and a pair has its class, from 0. With `open_classes` the numbers
+    follow the vocabulary, not HICO-DET, and a class that no label has is passed over.
     """
     entries = read_json(path)
-    if not isinstance(entries, list):
+    if isinstance(entries, str):  # GEN-VLKT and HOICLIP save Python's spelling of their results
+        text = re.sub(r"np\.\w+\(([^()]*)\)", r"\1", entries).replace("'", '"')
+        entries = parse_json(text.encode(), path)
+    if not isinstance(
+        entries := entries.get("preds") if isinstance(entries, dict) else entries, list
+    ):
         raise InputError(f"{path} is not a list of images. {_FORM}")
     find_image, find_class = ImageLookup(image_names), functools.cache(ClassLookup(vocabulary))
-    verbs, coco = hico.vocabulary().verbs, hico.coco_objects()
+    is_own = open_classes or not {*vocabulary.class_names} <= {*hico.vocabulary().class_names}
+    order = vocabulary if is_own else hico.vocabulary()
+    class_names = dict(enumerate(order.class_names))
+    coco = dict(enumerate(vocabulary.objects, start=1)) if open_classes else hico.coco_objects()
+    verbs = (vocabulary if open_classes else hico.vocabulary()).verbs
+    first = [*coco.values()].index(PERSON)
     numberings = {
-        0: (dict(enumerate(verbs)), dict(enumerate(coco.values()))),
-        1: (dict(enumerate(verbs, start=1)), coco),
+        first: (dict(enumerate(verbs)), dict(enumerate(coco.values()))),
+        first + 1: (dict(enumerate(verbs, start=1)), coco),
     }
     person = None
     rows, places = [], []
@@ -46,17 +59,23 @@ def read_ppdm_json(
             for index, pair in enumerate(entry["hoi_prediction"]):
                 place = f"{path}, entry {number}, hoi_prediction {index}"
                 human, thing = (_pick(boxes, pair, key) for key in ("subject_id", "object_id"))
-                person = int(human["category_id"]) if person is None else person
-                if person not in numberings or int(human["category_id"]) != person:
-                    raise InputError("the subject is no person. Give all subjects category 0 or 1.")
-                verb_names, object_names = numberings[person]
-                verb = _pick(verb_names, pair, "category_id")
-                object_name = _pick(object_names, thing, "category_id")
+                if "category_id" not in human and "category_id" not in thing and not open_classes:
+                    verb, object_name = _pick(class_names, pair, "category_id")
+                else:
+                    person = int(human["category_id"]) if person is None else person
+                    if person not in numberings or int(human["category_id"]) != person:
+                        raise InputError(
+                            "the subject is no person. Give all subjects category "
+                            f"{first} or {first + 1}."
+                        )
+                    verb_names, object_names = numberings[person]
+                    verb = _pick(verb_names, pair, "category_id")
+                    object_name = _pick(object_names, thing, "category_id")
                 score = float(pair["score"])
                 try:
                     class_id = find_class(verb, object_name)
                 except InputError:
-                    if score == 0:  # how QPIC marks a verb that the object does not allow
+                    if open_classes or score == 0:  # 0 is how QPIC marks an impossible verb
                         continue
                     raise
                 rows.append((image, class_id, score, *_corners(human), *_corners(thing)))

@@ -77,13 +77,17 @@ class Predictions(NamedTuple):
 
 
 def read_predictions(
-    path: PathLike, image_names: Sequence[str], vocabulary: Vocabulary
+    path: PathLike, image_names: Sequence[str], vocabulary: Vocabulary, open_classes: bool = False
 ) -> Predictions:
-    """Reads predictions.csv, or PPDM / QPIC predictions from a .json or .json.gz file."""
-    return start_reading(path)(image_names, vocabulary)
+    """Reads predictions.csv, or PPDM / QPIC predictions from a .json or .json.gz file.
+
+    With the annotations' `open_classes`, a known verb on a known object that no label has is left
+    out: it has no test pair, so it counts in no mean.
+    """
+    return start_reading(path)(image_names, vocabulary, open_classes)
 
 
-def start_reading(path: PathLike) -> Callable[[Sequence[str], Vocabulary], Predictions]:
+def start_reading(path: PathLike) -> Callable[[Sequence[str], Vocabulary, bool], Predictions]:
     """The part of `read_predictions` that can run while the annotations load. Returns the rest."""
     if pathlib.PurePath(path).name.lower().endswith((".json", ".json.gz")):
         from rbpasta_jax.evaluation.ppdm_json import read_ppdm_json
@@ -92,10 +96,12 @@ def start_reading(path: PathLike) -> Callable[[Sequence[str], Vocabulary], Predi
     return functools.partial(_from_sheet, read_sheet(path, NAME_COLUMNS, NUMBER_COLUMNS))
 
 
-def _from_sheet(sheet: Sheet, image_names: Sequence[str], vocabulary: Vocabulary) -> Predictions:
+def _from_sheet(
+    sheet: Sheet, image_names: Sequence[str], vocabulary: Vocabulary, open_classes: bool
+) -> Predictions:
     names, images = sheet.text("image")
     (verbs, verb_codes), (things, thing_codes) = sheet.text("verb"), sheet.text("object")
-    find_image, find_class = ImageLookup(image_names), ClassLookup(vocabulary)
+    find_image, find_class = ImageLookup(image_names), ClassLookup(vocabulary, open_classes)
     predictions = Predictions(
         _decode(sheet, images, lambda code: find_image(names[code])),
         _decode(
@@ -107,8 +113,9 @@ def _from_sheet(sheet: Sheet, image_names: Sequence[str], vocabulary: Vocabulary
         sheet.numbers(HUMAN_COLUMNS),
         sheet.numbers(OBJECT_COLUMNS),
     )
-    predictions.check(len(image_names), len(vocabulary.classes), sheet.error)
-    return predictions
+    predictions.check(len(image_names), len(vocabulary.classes) + 1, sheet.error)
+    labelled = predictions.classes < len(vocabulary.classes)
+    return predictions if labelled.all() else Predictions(*(rows[labelled] for rows in predictions))
 
 
 def _decode(
