@@ -1,14 +1,12 @@
 """Interactions drawn on their photograph, with a key beneath it."""
 
-import functools
 import itertools
-import pathlib
 from collections.abc import Sequence
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from rbpasta_jax.inference import lettering
 from rbpasta_jax.inference.interactions import Box, Interaction, Prediction
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.vocabulary import NO_INTERACTION
@@ -105,9 +103,7 @@ def _parts(found: Interaction) -> dict[str, float]:
 def _key(pen: ImageDraw.ImageDraw, pairs: list[list[Interaction]], top: int, width: int) -> None:
     def write(text: str, x: float, y: float, size: int, colour: str) -> None:
         text = " ".join(text.replace("_", " ").split())[:200]
-        while _font(size).getlength(text) > width - x - _MARGIN:
-            text = text[:-2] + "…"
-        pen.text((x, y), text, colour, _font(size))
+        lettering.write(pen, text, x, y, size=size, colour=colour, room=width - x - _MARGIN)
 
     if not pairs:
         write(NOTHING_FOUND, _MARGIN, top + 6, 19, _FAINT_INK)
@@ -122,7 +118,7 @@ def _key(pen: ImageDraw.ImageDraw, pairs: list[list[Interaction]], top: int, wid
 
 def _badge(pen: ImageDraw.ImageDraw, centre: Sequence[float], number: int, colour: str) -> None:
     pen.circle(centre, _BADGE, colour, _INK)
-    pen.text((centre[0], centre[1]), str(number), _INK, _font(17), anchor="mm")
+    pen.text((centre[0], centre[1]), str(number), _INK, lettering.font(17), anchor="mm")
 
 
 def _line(pen: ImageDraw.ImageDraw, points: Sequence[Sequence[float]], colour: str) -> None:
@@ -133,11 +129,3 @@ def _line(pen: ImageDraw.ImageDraw, points: Sequence[Sequence[float]], colour: s
 
 def _centre(box: np.ndarray) -> list[float]:
     return ((box[:2] + box[2:]) / 2).tolist()
-
-
-@functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own font lacks accented letters."""
-    return ImageFont.truetype(
-        pathlib.Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size
-    )
