@@ -60,9 +60,9 @@ def region_boxes(scene: Scene) -> Regions:
     return Regions(*(np.clip(field / whole, 0, 1) for field in in_pixels))
 
 
-def arrange(scene: Scene, chosen: Int[np.ndarray, " chosen"] | slice = slice(None)) -> Layout:
+def arrange(scene: Scene) -> Layout:
     """Boxes are measured from the image's centre, so that mirroring needs no image size."""
-    centre, pairs = np.tile(scene.size, 2) / 2, scene.pairs[chosen].astype(np.int32)
+    centre, pairs = np.tile(scene.size, 2) / 2, scene.pairs.astype(np.int32)
     things = scene.things._replace(boxes=scene.things.boxes - centre)
     parts = scene.parts._replace(boxes=scene.parts.boxes - centre)
     count = scene.people

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from rbpasta_jax.data.layout import Layout, Regions
 
@@ -18,17 +17,16 @@ class Capacity(NamedTuple):
     pairs: int
 
     @classmethod
-    def of_one_image(cls, candidates: ConfigDict) -> Self:
-        things = candidates.max_people + candidates.max_objects
-        return cls(candidates.max_people, things, candidates.max_people * (things - 1))
+    def of_row(cls, pairs: int) -> Self:
+        """Room for `pairs` pairs of typical images, and always for a whole tile."""
+        return cls(*map(max, TILE, (pairs // 8, pairs // 3, pairs)))
 
     @classmethod
-    def of_row(cls, candidates: ConfigDict, pairs: int) -> Self:
-        """Room for `pairs` pairs of typical images, and always for the most crowded one."""
-        image = cls.of_one_image(candidates)
-        return cls(
-            max(image.people, pairs // 8), max(image.things, pairs // 3), max(image.pairs, pairs)
-        )
+    def of_image(cls, people: int, things: int) -> Self:
+        """A tile, doubled until it holds the image, so that few shapes are compiled."""
+        scale = 1 << (max(-(-people // TILE.people), -(-things // TILE.things), 1) - 1).bit_length()
+        people, things = scale * TILE.people, scale * TILE.things
+        return cls(people, things, people * (things - 1))
 
     @classmethod
     def used_by(cls, layout: Layout) -> Self:
@@ -38,6 +36,9 @@ class Capacity(NamedTuple):
     def of_regions(self) -> tuple[int, ...]:
         """The length of each field of `Regions`."""
         return (self.people, self.people, self.people, self.things, self.pairs)
+
+
+TILE = Capacity(people=8, things=20, pairs=8 * 19)
 
 
 class Item(NamedTuple):

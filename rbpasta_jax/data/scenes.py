@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from ml_collections import ConfigDict
 
 from rbpasta_jax.data.parts import BodyParts, locate_parts
@@ -14,6 +14,7 @@ from tfds_hicodet.records import Detections, Pairs, Poses
 from tfds_hicodet.vocabulary import Vocabulary
 
 MATCH_IOU = 0.5  # the protocol's threshold for "the same box"
+MOST_SCORED = 128  # people in one photograph, and as many objects
 
 
 class Scene(NamedTuple):
@@ -21,7 +22,6 @@ class Scene(NamedTuple):
 
     size: Float[np.ndarray, "2"]  # width, height
     things: Detections
-    is_true_box: Bool[np.ndarray, " things"]  # added from the annotations, for training only
     parts: BodyParts
     cut: Int[np.ndarray, "2"]  # people and objects that the caps left out
 
@@ -32,11 +32,11 @@ class Scene(NamedTuple):
     @property
     def pairs(self) -> Int[np.ndarray, "pairs 2"]:
         """Each person with every other thing, other people included."""
-        return _all_pairs(self.people, len(self.is_true_box))
+        return all_pairs(self.people, len(self.things.scores))
 
 
 @functools.cache
-def _all_pairs(people: int, things: int) -> Int[np.ndarray, "pairs 2"]:
+def all_pairs(people: int, things: int) -> Int[np.ndarray, "pairs 2"]:
     return np.argwhere(~np.eye(people, things, dtype=bool))
 
 
@@ -57,23 +57,23 @@ def choose_things(
     vocabulary: Vocabulary,
     config: ConfigDict,
     truth: Pairs | None = None,
-) -> tuple[Detections, Bool[np.ndarray, " things"], Int[np.ndarray, "2"]]:
-    """The best detections, plus the boxes of `truth` that the detector missed, within the caps."""
+) -> tuple[Detections, Int[np.ndarray, "2"]]:
+    """The best detections. With `truth` they are for training: capped, and with what was missed."""
     wanted = np.zeros(len(vocabulary.objects), bool)
     wanted[[vocabulary.person, *(thing for _, thing in vocabulary.classes)]] = True
     usable = wanted[detections.objects] & (detections.scores >= config.min_score)
     things = _take(detections, usable)
     things = _take(things, suppress(things, config.nms_iou))
-    is_true_box = np.zeros(len(things.scores), bool)
+    caps = (MOST_SCORED, MOST_SCORED)
     if truth is not None:
         missed = _missed_boxes(things, truth, vocabulary)
         things = Detections(*map(np.concatenate, zip(missed, things, strict=True)))
-        is_true_box = np.arange(len(things.scores)) < len(missed.scores)
+        caps = (config.max_people, config.max_objects)
     is_person = things.objects == vocabulary.person
     people, others = np.flatnonzero(is_person), np.flatnonzero(~is_person)
-    kept = np.concatenate([people[: config.max_people], others[: config.max_objects]])
-    cut = np.maximum([len(people) - config.max_people, len(others) - config.max_objects], 0)
-    return _take(things, kept), is_true_box[kept], cut
+    kept = np.concatenate([people[: caps[0]], others[: caps[1]]])
+    cut = np.maximum(np.subtract([len(people), len(others)], caps), 0)
+    return _take(things, kept), cut
 
 
 def build_scene(
@@ -84,7 +84,7 @@ def build_scene(
     config: ConfigDict,
     truth: Pairs | None = None,
 ) -> Scene:
-    things, is_true_box, cut = choose_things(detections, vocabulary, config, truth)
+    things, cut = choose_things(detections, vocabulary, config, truth)
     people = things.boxes[things.objects == vocabulary.person]
     keypoints = np.zeros((len(people), KEYPOINTS, 3), np.float32)
     if len(poses.boxes):
@@ -92,7 +92,7 @@ def build_scene(
         posed = overlap.max(1) > config.pose_iou
         keypoints[posed] = poses.keypoints[overlap.argmax(1)[posed]]
     parts = locate_parts(people, keypoints)
-    return Scene(np.array(size, np.float32), things, is_true_box, parts, cut)
+    return Scene(np.array(size, np.float32), things, parts, cut)
 
 
 def _missed_boxes(found: Detections, truth: Pairs, vocabulary: Vocabulary) -> Detections:

@@ -63,6 +63,12 @@ class Truth:
             known_objects,
         )
 
+    def without(self, classes: Iterable[int]) -> Self:
+        """The same images, with no pair of these classes."""
+        kept = ~np.isin(self.classes, list(classes))
+        fields = ("images", "classes", "human_boxes", "object_boxes")
+        return dataclasses.replace(self, **{name: getattr(self, name)[kept] for name in fields})
+
 
 def _owners(arrays: list[np.ndarray]) -> Int[np.ndarray, " items"]:
     """For each item of the concatenated arrays, the array that it came from."""

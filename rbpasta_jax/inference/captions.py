@@ -51,7 +51,6 @@ class CaptionMatcher:
         config: ConfigDict,
     ) -> None:
         self._vectors, self._slots, self._config = vectors, slot_classes(vocabulary), config
-        self._regions = 1 + Capacity.of_one_image(config.candidates).things
 
     @functools.cached_property
     def _tower(self) -> siglip.ImageTower:
@@ -60,11 +59,12 @@ class CaptionMatcher:
         return jax.device_put(tower, cluster.replicated(cluster.local_mesh()))
 
     def __call__(self, scenes: Sequence[Scene], pixels: Sequence[Pixels]) -> list[Matches]:
-        tower = self._tower
+        tower, most = self._tower, max((len(scene.things.scores) for scene in scenes), default=0)
+        regions = 1 + Capacity.of_image(0, most).things
 
         def load(image: int) -> tuple[np.ndarray, np.ndarray]:
             things = region_boxes(scenes[image]).thing
-            boxes = np.tile(_WHOLE_IMAGE, (self._regions, 1))
+            boxes = np.tile(_WHOLE_IMAGE, (regions, 1))
             boxes[1 : 1 + len(things)] = things
             return pixels[image]((tower.side, tower.side)), boxes
 

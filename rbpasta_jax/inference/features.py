@@ -57,7 +57,6 @@ class FeatureExtractor:
     def __init__(self, encoder: RegionEncoder, config: ConfigDict) -> None:
         self._given, self._channels = encoder, encoder.channels
         self._canvases = Canvases(config.backbone.canvas, encoder.backbone.stride)
-        self._capacity = Capacity.of_one_image(config.candidates)
 
     @functools.cached_property
     def _encoder(self) -> RegionEncoder:
@@ -65,13 +64,16 @@ class FeatureExtractor:
 
     def __call__(self, scenes: Sequence[Scene], pixels: Sequence[Pixels]) -> list[Regions]:
         boxes = [region_boxes(scene) for scene in scenes]
-        canvases = [self._canvases.nearest(scene.size) for scene in scenes]
+        shapes = [
+            (self._canvases.nearest(scene.size), Capacity.of_image(scene.people, len(box.thing)))
+            for scene, box in zip(scenes, boxes, strict=True)
+        ]
         # An image without a pair needs no features, and so no backbone.
-        needed = sorted((i for i, b in enumerate(boxes) if len(b.union)), key=canvases.__getitem__)
-        groups = [list(group) for _, group in itertools.groupby(needed, canvases.__getitem__)]
+        needed = sorted((i for i, b in enumerate(boxes) if len(b.union)), key=shapes.__getitem__)
+        groups = [list(group) for _, group in itertools.groupby(needed, shapes.__getitem__)]
 
         def load(i: int) -> tuple[np.ndarray, Regions]:
-            return pixels[i](canvases[i]), pack_regions([boxes[i]], boxes[i], self._capacity)
+            return pixels[i](shapes[i][0]), pack_regions([boxes[i]], boxes[i], shapes[i][1])
 
         results = [self._blank(image_boxes) for image_boxes in boxes]
         for i, features in run_in_batches(functools.partial(_encode, self._encoder), load, groups):

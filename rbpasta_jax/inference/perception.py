@@ -58,7 +58,7 @@ class Perception:
         return results
 
     def pose(self, image: UInt8[np.ndarray, "height width 3"], detections: Detections) -> Poses:
-        things, _, _ = choose_things(detections, self._vocabulary, self._config.candidates)
+        things, _ = choose_things(detections, self._vocabulary, self._config.candidates)
         people = things.boxes[things.objects == self._vocabulary.person]
         return self._estimator(image, people) if len(people) and self.pose_model else NO_POSES
 

@@ -11,8 +11,9 @@ from ml_collections import ConfigDict
 
 from rbpasta_jax import cluster
 from rbpasta_jax.data.layout import Regions, arrange, drop_poses
-from rbpasta_jax.data.packing import Capacity, Item, assign_rows, pack, stack
+from rbpasta_jax.data.packing import TILE, Capacity, Item, assign_rows, pack, stack
 from rbpasta_jax.data.scenes import Scene
+from rbpasta_jax.data.tiles import tiles
 from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.pastanet import Logits, PaStaNet
 
@@ -46,14 +47,14 @@ class Scorer:
     def __init__(self, heads: PaStaNet, gate: RuleGate, config: ConfigDict) -> None:
         self._mesh, self._gate = cluster.local_mesh(), gate
         self._heads = jax.device_put(heads, cluster.replicated(self._mesh))
-        self._capacity = Capacity.of_row(config.candidates, config.train.row_pairs)
-        self._small = Capacity.of_one_image(config.candidates)._replace(pairs=_FEW_PAIRS)
+        self._capacity = Capacity.of_row(config.train.row_pairs)
+        self._small = TILE._replace(pairs=_FEW_PAIRS)
 
     def __call__(
         self, numbers: Sequence[int], scenes: Sequence[Scene], features: Sequence[Regions]
     ) -> ScoredPairs:
         """Scores one or more images, which the result calls by their `numbers`."""
-        items = list(map(_detected_pairs, numbers, scenes, features))
+        items = [tile for image in map(_item, numbers, scenes, features) for tile in tiles(image)]
         items = [item for item in items if len(item.per_pair.images)] or items[:1]
         sizes = [Capacity.used_by(item.layout) for item in items]
         is_small = len(items) == 1 and sizes[0].pairs <= _FEW_PAIRS
@@ -70,14 +71,13 @@ class Scorer:
             running.append((batch.layout.links.valid, ScoredPairs(batch.per_pair, logits)))
         valid = np.concatenate([mask for mask, _ in running])
         padded = ScoredPairs.concatenate([scored for _, scored in running])
-        order = np.argsort(padded.candidates.images[valid], kind="stable")
+        images, members = padded.candidates.images[valid], padded.candidates.members[valid]
+        order = np.lexsort((members[:, 1], members[:, 0], images))
         return jax.tree.map(lambda array: array[valid][order], padded)
 
 
-def _detected_pairs(number: int, scene: Scene, features: Regions) -> Item:
-    """Leaves out the true boxes, which a validation image has because it is a training image."""
-    chosen = np.flatnonzero(~scene.is_true_box[scene.pairs].any(1))
-    pairs, things = scene.pairs[chosen], scene.things
+def _item(number: int, scene: Scene, features: Regions) -> Item:
+    pairs, things = scene.pairs, scene.things
     images = np.full(len(pairs), number, np.int32)
     candidates = Candidates(
         images,
@@ -86,6 +86,5 @@ def _detected_pairs(number: int, scene: Scene, features: Regions) -> Item:
         things.boxes[pairs],
         things.scores[pairs],
     )
-    features = features._replace(union=features.union[chosen])
-    inputs = drop_poses(arrange(scene, chosen), features, np.zeros(scene.people, bool))
+    inputs = drop_poses(arrange(scene), features, np.zeros(scene.people, bool))
     return Item(*inputs, candidates)

@@ -50,8 +50,7 @@ class PaStaNet(nnx.Module):
         verbs = tuple(verb for verb, _ in vocabulary.classes)
         self.class_outputs = verbs if config.share_verbs else tuple(range(len(verbs)))
         outputs = max(self.class_outputs) + 1
-        examples = np.bincount(self.class_outputs, class_counts)[list(self.class_outputs)]
-        self.scarcity = Scarcity(scarcity(examples))
+        self.scarcity = Scarcity(scarcity(class_counts))
         self.activity2vec = Activity2Vec(config, vocabulary, channels, words, layers)
         inputs = (self.activity2vec.part_features, config.part_width + config.attention_width)
         self.reasoner = REASONERS[config.reasoner](

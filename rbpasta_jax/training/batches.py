@@ -61,12 +61,12 @@ class Batches:
         # Rows are grouped by canvas, since a batch of pixels has one shape.
         self._groups: dict[Canvas | None, list[Row]] = {}
         if features:
-            self._capacity = Capacity.of_row(config.candidates, config.train.row_pairs)
+            self._capacity = Capacity.of_row(config.train.row_pairs)
             images = np.random.default_rng(self._seed).permutation(images)
             rows = assign_rows(split.capacities[images].tolist(), self._capacity)
             self._groups[None] = [tuple(images[row].tolist()) for row in rows]
         else:
-            one_image = Capacity.of_one_image(config.candidates)
+            one_image = Capacity(*split.capacities[images].max(0).tolist())
             self._capacity = one_image._replace(pairs=max(one_image.pairs, config.train.row_pairs))
             for image in images.tolist():
                 self._groups.setdefault(canvases.nearest(split.sizes[image]), []).append((image,))

@@ -38,7 +38,6 @@ from rbpasta_jax.training.batches import Batches
 from rbpasta_jax.training.checkpoints import History
 from rbpasta_jax.training.loop import Stage, train_stage
 from rbpasta_jax.training.losses import LOSSES, PRETRAINING_LOSSES
-from rbpasta_jax.training.selection import select
 from rbpasta_jax.training.splits import FeatureSource, Split, open_dataset
 
 _BATCHES_AT_A_TIME = 64
@@ -62,8 +61,8 @@ class Experiment:
         self.canvases = Canvases(config.backbone.canvas, self.encoder.backbone.stride)
         if config.fusion.caption_model:
             siglip.check(config.fusion.caption_model)
-        self.train_split = Split(self.dataset, "train", config)
-        self.selection = select(self.train_split.truth, config.data, self.unseen, config.seed)
+        self.train_split = Split(self.dataset, "train", config, self.unseen)
+        self.selection = self.train_split.selection
         path, names = config.rules.per_image, self.train_split.names
         self._image_rules = load_image_rules(path, vocabulary, names) if path else {}
         self._frozen_features: dict[str, FeatureSource] = {}
@@ -75,7 +74,7 @@ class Experiment:
     @functools.cached_property
     def validation_truth(self) -> Truth:
         records = map(self.train_split.record, self.selection.validation)
-        return Truth.from_records(records, self.vocabulary)
+        return Truth.from_records(records, self.vocabulary).without(self.unseen)
 
     @functools.cached_property
     def caption_vectors(self) -> Float[np.ndarray, "classes width"] | None:

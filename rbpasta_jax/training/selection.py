@@ -20,7 +20,7 @@ class Selection(NamedTuple):
 
 def select(truth: Truth, data: ConfigDict, unseen: Sequence[int], seed: int) -> Selection:
     images, classes = len(truth.image_names), len(truth.vocabulary.classes)
-    held_out = _hold_out(truth, data)
+    held_out = _hold_out(truth.without(unseen), data)
     visible = ~held_out[truth.images] & ~np.isin(truth.classes, unseen)
     is_training = ~held_out
     if data.pairs_per_verb:

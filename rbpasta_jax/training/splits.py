@@ -20,6 +20,7 @@ from rbpasta_jax.inference.captions import CaptionMatcher, Matches
 from rbpasta_jax.inference.features import FeatureExtractor, Pixels
 from rbpasta_jax.inference.perception import Perception
 from rbpasta_jax.pretrained.hub import weights_fingerprint
+from rbpasta_jax.training.selection import select
 from tfds_hicodet import images
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.prepare import Dataset, prepare
@@ -68,7 +69,9 @@ _ENTRY = outline(_Entry, scene=_SCENE, pairs=outline(Pairs))
 
 
 class Split:
-    def __init__(self, dataset: Dataset, name: str, config: ConfigDict) -> None:
+    def __init__(
+        self, dataset: Dataset, name: str, config: ConfigDict, unseen: Sequence[int] = ()
+    ) -> None:
         self.name, self.vocabulary, self._config = name, dataset.vocabulary, config
         self._examples = dataset.split(name)
         self.key = dataset.fingerprint(name)
@@ -92,8 +95,14 @@ class Split:
                 self._poses = self._derive(
                     "poses", outline(Poses), self._pose(perception), perception.pose_model, settings
                 )
+        self._shown: dict[int, np.ndarray] = {}
+        if name == "train":
+            labels = Truth.from_records((record for record, _ in self._examples), self.vocabulary)
+            self.selection = select(labels, config.data, unseen, config.seed)
+            self._shown = {i: self.selection.visible[i] for i in self.selection.training.tolist()}
+        shown = [(image, rows.tolist()) for image, rows in self._shown.items()]
         self._entries = self._derive(
-            "scenes", _ENTRY, self._build, None, config.candidates.to_dict()
+            "scenes", _ENTRY, self._build, None, [config.candidates.to_dict(), shown]
         )
 
         # One pass gathers what is needed of every image at once: a few numbers each.
@@ -193,7 +202,9 @@ class Split:
                 self._poses[index] if self._poses else record.poses,
                 self.vocabulary,
                 self._config.candidates,
-                truth=record.pairs if self.name == "train" else None,
+                truth=Pairs(*(column[self._shown[index]] for column in record.pairs))
+                if index in self._shown
+                else None,
             )
             name = np.frombuffer(record.name.encode(), np.uint8)
             yield _Entry(scene, name, record.pairs, record.known_objects)
@@ -201,7 +212,7 @@ class Split:
     def _survey(self) -> Iterator[Record]:
         for index in range(len(self)):
             entry = self._entries[index]
-            people, things = entry.scene.people, len(entry.scene.is_true_box)
+            people, things = entry.scene.people, len(entry.scene.things.scores)
             self.capacities[index] = people, things, people * (things - 1)
             self.sizes[index] = entry.scene.size
             self.cut += entry.scene.cut
