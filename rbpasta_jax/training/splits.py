@@ -18,6 +18,7 @@ from rbpasta_jax.data.store import Store, content_key, outline
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference.captions import CaptionMatcher, Matches
 from rbpasta_jax.inference.features import FeatureExtractor, Pixels
+from rbpasta_jax.inference.interactions import Photograph
 from rbpasta_jax.inference.perception import Perception
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.training.selection import select
@@ -128,7 +129,9 @@ class Split:
         return _as_record(self._entries[index])
 
     def pixels(self, index: int) -> Pixels:
-        return lambda canvas: images.decode(self._examples[int(index)][1], size=canvas)
+        return lambda canvas: Photograph.from_array(
+            images.decode(self._examples[int(index)][1])
+        ).resized(canvas)
 
     def live_features(self, extractor: FeatureExtractor) -> FeatureSource:
         return lambda indices: extractor(
