@@ -13,8 +13,11 @@ def get_config() -> ConfigDict:
     data.dir = ""  # for prepared datasets; by default that of TFDS
     data.cache_dir = ""  # for boxes, features and compiled programs; by default inside data.dir
     data.cache_features = True  # of a frozen backbone; the results are the same without
+    data.workers = 0  # processes that decode for a backbone that trains; 0 for threads
     data.detections = ""  # COCO results in place of the source's
     data.keypoints = ""
+    data.numbering = ""  # of the detections' objects, where the labelled boxes do not show it
+    data.stored_pixels = False  # the labels were drawn without the EXIF rotation
     data.part_states = ""  # HAKE's file, or "hake" to download it
     data.validation_share = 0.1
     data.max_validation_images = 2000
@@ -24,6 +27,7 @@ def get_config() -> ConfigDict:
 
     # These run only where the dataset has no detections, or no keypoints.
     config.detector = detector = ConfigDict()
+    detector.kind = "detr"  # or one that you register
     detector.name = "facebook/detr-resnet-50"
     detector.size = 480  # of the shorter side
     detector.pose = "usyd-community/vitpose-base-simple"  # "" for no poses
@@ -31,11 +35,12 @@ def get_config() -> ConfigDict:
     config.candidates = candidates = ConfigDict()
     candidates.min_score = 0.2
     candidates.nms_iou = 0.5
-    candidates.max_people = 8
+    candidates.max_people = 8  # in a training image; scoring takes everyone
     candidates.max_objects = 12
     candidates.pose_iou = 0.5  # a person takes the best pose that overlaps by more than this
 
     config.backbone = backbone = ConfigDict()
+    backbone.kind = "pretrained"  # or one that you register
     backbone.name = "facebook/dinov2-small"  # a Hugging Face name, a folder, or "random"
     backbone.canvas = (336, 448)  # landscape height and width; portrait and square follow from it
     backbone.crop_stages = False  # run ResNet's last stage on 7x7 crops of people and unions
@@ -44,7 +49,7 @@ def get_config() -> ConfigDict:
     config.model = model = ConfigDict()
     model.part_width = 64
     model.attention_width = 64
-    model.reasoner = "linear"  # or mlp, gcn, sequential, tree
+    model.reasoner = "linear"  # or mlp, gcn, sequential, tree, or one that you register
     model.reasoner_width = 128
     model.streams = ("joint",)  # instance streams: any of person, object, spatial, joint
     model.instance_width = 128
@@ -72,6 +77,7 @@ def get_config() -> ConfigDict:
     train.batch_rows = 4  # over all devices; a row is one image if the backbone trains
     train.row_pairs = 160
     train.accumulate = 1  # run a batch in this many pieces, to save memory
+    train.losses = ("classes", "interactiveness", "attention", "states")
     train.negatives_per_positive = 4  # 0 for every negative
     train.soft_matches = False  # a class's target rises from 0 at IoU 0.35 to 1 at 0.65
     train.detector_prior = False  # the class loss is on the product with both detector scores
@@ -87,6 +93,8 @@ def get_config() -> ConfigDict:
     train.profile = False  # trace steps 10 to 15 for TensorBoard
 
     config.fusion = fusion = ConfigDict()
+    fusion.factors = ("parts", "instance", "interactiveness", "evidence", "caption")
+    fusion.factors += ("person_score", "object_score", "share", "verb_share")
     fusion.fit = True  # on the validation split
     fusion.caption_model = ""  # a SigLIP, to match each class's name with the image
     fusion.external = ""  # another model's predictions, in place of the instance streams

@@ -32,7 +32,9 @@ def get_config() -> ConfigDict:
         dropout=0.5,
     )
     config.rules.update(table="none", evidence=False, supervise=False)
+    config.fusion.factors = ("parts", "instance", "person_score", "object_score")
     config.train.update(
+        losses=("classes", "attention", "states"),
         epochs=EPOCHS,
         pretrain_epochs=EPOCHS,
         batch_rows=1,

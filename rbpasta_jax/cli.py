@@ -17,7 +17,7 @@ COMMANDS = {
     "predict": "find interactions in photographs",
     "export": "write a trained model as a self-contained folder",
     "rules": "show, draw, convert, mine and compare rule tables",
-    "study": "compare rule sets over several seeds",
+    "study": "compare rule sets or other options over several seeds",
 }
 
 

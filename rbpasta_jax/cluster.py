@@ -1,30 +1,33 @@
 """Processes, devices and the mesh. One device and a pod take the same path."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import serialization
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from ml_collections import ConfigDict
 
+from rbpasta_jax import settings
 from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.pretrained.cpu import tune_cpu
 from tfds_hicodet.errors import InputError
 
+Item = TypeVar("Item")
 AXES = ("data", "model")
 _SMALLEST_SHARDED = 2**12  # smaller arrays cost more to exchange than to copy
 _GATHER_BYTES = 2**26  # of device memory at a time
 
 
-def start(config: ConfigDict) -> None:
+def start(config: settings.Cluster) -> None:
     """Joins the other processes, if the config names any. The default looks for none."""
     tune_cpu()
     if config.cpu_devices:
         jax.config.update("jax_num_cpu_devices", config.cpu_devices)
-    timeouts = dict.fromkeys(
+    timeouts: dict[str, Any] = dict.fromkeys(
         ("heartbeat_timeout_seconds", "shutdown_timeout_seconds"), config.heartbeat_seconds
     )
     if config.coordinator:
@@ -134,10 +137,17 @@ def to_host(tree: Any) -> Any:
     return multihost_utils.process_allgather(tree, tiled=True)
 
 
-def gather_bytes(data: bytes) -> list[bytes]:
-    """Every host's `data`, passed through the devices a piece at a time."""
+def own_share(items: Sequence[Item]) -> Sequence[Item]:
+    """This host's stretch of the work."""
+    first, last = (len(items) * (jax.process_index() + i) // jax.process_count() for i in (0, 1))
+    return items[first:last]
+
+
+def gather(tree: Any) -> list[Any]:
+    """Every host's dictionaries and lists of arrays, passed through the devices in pieces."""
     if jax.process_count() == 1:
-        return [data]
+        return [tree]
+    data = serialization.msgpack_serialize(tree)
     # Two digits, because JAX would cut a 64-bit length to 32.
     digits = multihost_utils.process_allgather(np.array(divmod(len(data), 2**30), np.int32))
     lengths = [int(high) * 2**30 + int(low) for high, low in digits]
@@ -147,5 +157,6 @@ def gather_bytes(data: bytes) -> list[bytes]:
         for i in range(0, max(lengths), step)
     ]
     return [
-        b"".join(piece[host].tobytes() for piece in pieces)[:n] for host, n in enumerate(lengths)
+        serialization.msgpack_restore(b"".join(piece[host].tobytes() for piece in pieces)[:n])
+        for host, n in enumerate(lengths)
     ]

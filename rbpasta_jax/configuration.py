@@ -4,17 +4,16 @@ import ast
 import difflib
 import pathlib
 import runpy
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
+from rbpasta_jax.settings import flatten
 from tfds_hicodet.errors import InputError
 
 SHIPPED = pathlib.Path(__file__).parent / "configs"
 
 _CHOICES = {
-    "model.reasoner": ("linear", "mlp", "gcn", "sequential", "tree"),
     "model.streams": ("person", "object", "spatial", "joint"),
     "model.dtype": ("auto", "float32", "bfloat16"),
     "train.optimizer": ("adamw", "sgd"),
@@ -37,14 +36,6 @@ _POSITIVE = (
     "heartbeat_seconds",
 )
 _BELOW_ONE = ("dropout", "_iou", "_share", "min_score")
-
-
-def flatten(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, ConfigDict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def load_config(file_or_name: str, overrides: Sequence[str] = ()) -> ConfigDict:

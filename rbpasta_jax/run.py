@@ -1,6 +1,6 @@
 """The main job: prepare, train or resume, evaluate, and write the results."""
 
-import copy
+import dataclasses
 import json
 import logging
 from typing import Any
@@ -11,24 +11,22 @@ from ml_collections import ConfigDict
 from rbpasta_jax import cluster
 from rbpasta_jax.data.folders import keep_compiled
 from rbpasta_jax.evaluation.predictions import write_csv
-from rbpasta_jax.inference.saved_model import IN_WORKDIR, SavedModel
+from rbpasta_jax.inference import saved_model
 from rbpasta_jax.reporting.audit import audit_text
 from rbpasta_jax.reporting.gallery import pick_examples
-from rbpasta_jax.reporting.report import REPORT, run_report
-from rbpasta_jax.rules.table import has_rule
+from rbpasta_jax.reporting.report import run_report
+from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import workdir
-from rbpasta_jax.training.assessment import assess, assess_without_rules, read_external
+from rbpasta_jax.training.assessment import assess, read_external
 from rbpasta_jax.training.experiment import Experiment
-from rbpasta_jax.training.splits import DEMO
-from tfds_hicodet.files import write_atomically
-
-METRICS, GALLERY = "metrics.json", "gallery.json"
+from tfds_hicodet.files import check_outputs, write_atomically
 
 
 def start(config: ConfigDict) -> None:
     """Sets up this process. Call it once, before anything else uses JAX."""
-    keep_compiled(config.data)
-    cluster.start(config.cluster)
+    settings = Settings.of(config)
+    keep_compiled(settings.data)
+    cluster.start(settings.cluster)
     logging.getLogger("rbpasta_jax").setLevel("INFO" if cluster.is_writer() else "ERROR")
 
 
@@ -38,42 +36,36 @@ def train_and_evaluate(
     """Returns the content of metrics.json."""
     folder = workdir.absolute(folder)
     with workdir.exclusive(folder):
-        experiment = Experiment(workdir.as_started(config, folder))
+        experiment = Experiment(Settings.of(config), stored=workdir.stored_identity(folder))
         return run_experiment(experiment, folder, report=report)
 
 
 def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) -> dict[str, Any]:
     """The caller holds the folder."""
-    config = experiment.config
+    options = experiment.settings
+    inputs = (
+        options.fusion.external,
+        options.rules.table,
+        options.rules.per_image,
+        options.data.unseen,
+    )
+    check_outputs([folder / name for name in workdir.FILES], inputs)
     if report:
         logging.getLogger(__name__).info(audit_text(experiment.dataset))
     external = read_external(experiment)
-    network, history = experiment.train(folder)
-    result = assess(experiment, network, external)
-    metrics = result.metrics | {
-        "synthetic": config.data.source == DEMO,
-        "pairs_trained_on": experiment.selection.class_counts.tolist(),
-        "history": history,
-    }
-    vocabulary, gate = experiment.vocabulary, experiment.gate
+    experiment.claim(folder, experiment.identity())
+    model, results = assess(experiment, *experiment.train(folder), external, report=report)
     if cluster.is_writer():
-        encoder, names = network.encoder or experiment.encoder, experiment.test_split.names
-        saved = copy.deepcopy(config)
-        if experiment.train_split.sources["poses"] == "none":
-            saved.detector.pose = ""  # a model that has never seen a pose must not be given one
-        weights, captions = result.own_fusion, experiment.caption_vectors
-        model = SavedModel(saved, vocabulary, network.heads, encoder, gate, weights, captions)
-        model.save(folder / IN_WORKDIR)
-        write_csv(folder / "predictions.csv", result.predictions, names, vocabulary)
-        write_atomically(folder / METRICS, json.dumps(metrics, indent=1).encode())
-    unruled = None
-    if report and has_rule(gate.table).any():  # every host scores its share
-        unruled = assess_without_rules(experiment, network, external, result.metrics["fusion"])
+        if experiment.train_split.has_poses:  # so it can use poses, whatever the test split had
+            own = options.changed({"detector.pose": experiment.given_pose_model})
+            model = dataclasses.replace(model, settings=own)
+        saved_model.save(model, folder / saved_model.IN_WORKDIR)
+        names = results.truth.image_names
+        write_csv(folder / workdir.PREDICTIONS, results.predictions, names, model.vocabulary)
+        write_atomically(folder / workdir.METRICS, json.dumps(results.metrics(), indent=1).encode())
     if report and cluster.is_writer():
-        gallery = pick_examples(experiment, result)
-        tables = {config.rules.table + ", shuffled" * config.rules.shuffle: gate.table}
-        write_atomically(folder / GALLERY, json.dumps(gallery).encode())
-        page = run_report(metrics, unruled, gallery, tables, vocabulary)
-        write_atomically(folder / REPORT, page)
+        gallery = pick_examples(results)
+        write_atomically(folder / workdir.GALLERY, json.dumps(gallery).encode())
+        write_atomically(folder / workdir.REPORT, run_report(results, gallery))
     cluster.wait_for_all("results")
-    return metrics
+    return results.metrics()

@@ -1,40 +1,41 @@
-"""A study: every rule set with every seed and cut of the training data, in one process."""
+"""A study: every arm with every seed and cut of the training data, in one process."""
 
-import copy
 import hashlib
 import itertools
 import json
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
-from ml_collections import ConfigDict
 
 from rbpasta_jax import cluster, run
-from rbpasta_jax.data.store import content_key
+from rbpasta_jax.content import content_key
+from rbpasta_jax.migrations import read_record
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.reporting import study_tables
-from rbpasta_jax.reporting.report import REPORT, study_report
-from rbpasta_jax.reporting.study_summary import BASELINE, Runs, summarise
-from rbpasta_jax.rules.table import PAPER_FILES, has_rule, load_table
+from rbpasta_jax.reporting.report import study_report
+from rbpasta_jax.reporting.study_summary import Runs, summarise
+from rbpasta_jax.rules.table import PAPER_FILES, has_rule
+from rbpasta_jax.settings import Rules, Settings
 from rbpasta_jax.training import workdir
-from rbpasta_jax.training.experiment import Experiment
-from rbpasta_jax.training.splits import open_dataset
+from rbpasta_jax.training.experiment import Experiment, Inputs
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import parse_json, read_bytes, write_atomically
 
+BASELINE = "none"
 FORMAT_VERSION = 1
-_FINISHED = "finished.json"
+_FINISHED, _RUNS = "finished.json", "runs"
+_OUTPUTS = ("study.json", "table.md", "table.tex", "table.csv", workdir.REPORT)
 _GATE_ALONE = {"evidence": False, "supervise": False}
 _VARIANTS = {"gate": _GATE_ALONE, "shuffled": {"shuffle": True}}
 
 log = logging.getLogger(__name__)
 
 
-def default_rule_sets(rules: ConfigDict) -> list[str]:
+def default_rule_sets(rules: Rules) -> list[str]:
     beyond_gate = rules.evidence or rules.supervise
     if not beyond_gate and rules.table in (BASELINE, *PAPER_FILES):
         return ["paper_boolean", "paper_decimal"]
@@ -56,47 +57,65 @@ def rule_settings(rule_set: str) -> dict[str, Any]:
     return {"table": table, "shuffle": False, **_VARIANTS[variant]}
 
 
+def rule_arms(settings: Settings, rule_sets: Sequence[str] | None = None) -> dict[str, Settings]:
+    names = [BASELINE, *(rule_sets or default_rule_sets(settings.rules))]
+    return {
+        name: settings._replace(rules=settings.rules._replace(**rule_settings(name)))
+        for name in names
+    }
+
+
 def run_study(
-    config: ConfigDict,
+    arms: Mapping[str, Settings],
     folder: epath.PathLike,
-    rule_sets: Sequence[str] | None = None,
     seed_count: int = 5,
     cuts: Sequence[int] = (0,),
 ) -> dict[str, Any]:
-    """Returns the content of study.json. A cut is a number of training pairs a verb; 0 is all."""
-    folder = workdir.absolute(folder)
-    names = [BASELINE, *(rule_sets or default_rule_sets(config.rules))]
-    arms = {name: rule_settings(name) for name in names}
-    seeds, cuts = list(range(config.seed, config.seed + seed_count)), list(dict.fromkeys(cuts))
-    vocabulary = open_dataset(config.data).vocabulary
-    tables = {arm["table"]: load_table(arm["table"], vocabulary) for arm in arms.values()}
+    """Compares each arm with the first, and returns the content of study.json.
+
+    A cut is a number of training pairs a verb; 0 is all.
+    """
+    folder, inputs, first = workdir.absolute(folder), Inputs(), next(iter(arms.values()))
+    seeds, cuts = list(range(first.seed, first.seed + seed_count)), list(dict.fromkeys(cuts))
+    vocabulary, tables = inputs.dataset_of(first.data).vocabulary, {}
     for name, arm in arms.items():
-        if name != BASELINE and not has_rule(tables[arm["table"]]).any():
+        if inputs.dataset_of(arm.data).vocabulary.class_names != vocabulary.class_names:
+            raise InputError(f"{name} has other classes, so its mAP cannot be compared.")
+        tables[arm.rules.table] = table = inputs.table(arm.rules.table, vocabulary)
+        if (
+            BASELINE in arms
+            and name != BASELINE
+            and arm.rules != first.rules
+            and not has_rule(table).any()
+        ):
             raise InputError(
                 f"{name} has no rule for any class of this dataset, so it would equal {BASELINE}."
                 " Fill in the table, or choose another with --rules."
             )
-
     runs: Runs = {cut: {name: {} for name in arms} for cut in cuts}
     plan = list(itertools.product(cuts, seeds, arms))
     # One run also writes a report of its own, which gives the study its gallery.
-    whole = [name for name, arm in arms.items() if name == arm["table"] != BASELINE]
+    whole = [name for name, arm in arms.items() if name == arm.rules.table != BASELINE]
     shown = (cuts[0], seeds[0], whole[0] if whole else list(arms)[-1])
     with workdir.exclusive(folder):
+        workdir.refuse_others_files(folder, _RUNS, _OUTPUTS)
+        # Any earlier run knows whether the study has poses.
+        earlier = sorted((folder / _RUNS).glob(f"*/{workdir.IDENTITY}"))[:1]
+        records = [read_record(path, workdir.FORMAT_VERSION, ()) for path in earlier]
+        stored = next(
+            (own for own in records if own["format_version"] == workdir.FORMAT_VERSION), None
+        )
         for number, (cut, seed, name) in enumerate(plan, start=1):
             log.info("Run %d of %d: %s, seed %d, %s.", number, len(plan), name, seed,
                      study_tables.cut_name(cut))  # fmt: skip
-            own = copy.deepcopy(config)
-            own.seed, own.data.pairs_per_verb = seed, cut
-            own.rules.update(arms[name])
-            experiment = Experiment(own)
+            own = arms[name].changed({"seed": seed, "data.pairs_per_verb": cut})
+            experiment = Experiment(own, inputs, stored)
             # Named by content: an edited table or setting gets new runs, and the old ones stay.
             tag = f"cut{cut}-seed{seed}-{content_key(**experiment.identity())[:10]}"
-            if name == BASELINE:
-                first_stage = folder / "first-stage" / tag
-            own.train.pretrain_dir = str(first_stage)
+            shared = content_key(**experiment.identity(with_rules=False))[:10]
+            experiment.pretraining = folder / "first-stage" / f"cut{cut}-seed{seed}-{shared}"
             label = re.sub(r"[^\w-]+", "-", os.path.basename(name))[-40:]
-            place = f"runs/{label}-{tag}"
+            place = f"{_RUNS}/{label}-{tag}"
             if report := (cut, seed, name) == shown:
                 gallery_run = place
             runs[cut][name][place] = _finish(experiment, folder / place, report)
@@ -104,24 +123,23 @@ def run_study(
         if cluster.is_writer():
             write_atomically(folder / "study.json", json.dumps(summary, indent=1).encode())
             study_tables.write_tables(folder, summary)
-            path = folder / gallery_run / run.GALLERY
+            path = folder / gallery_run / workdir.GALLERY
             gallery = parse_json(path.read_bytes(), path)
             page = study_report(summary, gallery, gallery_run, tables, vocabulary)
-            write_atomically(folder / REPORT, page)
+            write_atomically(folder / workdir.REPORT, page)
         cluster.wait_for_all("study")
     return summary
 
 
 def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> dict[str, Any]:
     """The run's metrics, computed now unless they were from the very same inputs."""
-    config, marker = experiment.config, folder / _FINISHED
-    external, captions = config.fusion.external, config.fusion.caption_model
+    options, marker = experiment.settings, folder / _FINISHED
+    external, captions = options.fusion.external, options.fusion.caption_model
     inputs = content_key(
         format_version=FORMAT_VERSION,
         training=experiment.identity(),
-        test=experiment.test_split.key,
-        dtype=experiment.dtype.__name__,
-        fusion=config.fusion.to_dict(),
+        test=experiment.dataset.fingerprint("test"),
+        scoring=[options.fusion, options.detector, options.model.dtype],
         captions=captions and weights_fingerprint(captions),
         report=report,
         external=external and hashlib.sha256(read_bytes(external)).hexdigest(),

@@ -74,7 +74,7 @@ def decode(
         turn = _turn(image, data, upright)
         if size and image.format != "HEIF":  # whose draft is a thumbnail of lower quality
             image.draft("RGB", size[::-1] if turn >= 5 else size)
-        rgb = _as_rgb(image)
+        rgb = as_rgb(image)
         if turn != 1:
             rgb = rgb.transpose(_TURNS[turn])
         if size and rgb.size != tuple(size):
@@ -119,7 +119,7 @@ def _turn(image: Image.Image, data: bytes, upright: bool) -> int:
     return orientation if upright else 1
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:

@@ -35,6 +35,14 @@ class Detections(NamedTuple):
     objects: Int[np.ndarray, " detections"]
     scores: Float[np.ndarray, " detections"]
 
+    def take(self, rows: np.ndarray | np.bool_) -> Detections:
+        return Detections(*(column[rows] for column in self))
+
+    def clipped(self, size: tuple[int, int]) -> Detections:
+        """Cut to the image, and only those of which something is left."""
+        boxes = self.boxes.clip(0, size * 2)
+        return self._replace(boxes=boxes).take((boxes[:, 2:] > boxes[:, :2]).all(1))
+
 
 class Poses(NamedTuple):
     boxes: Float[np.ndarray, "poses 4"]

@@ -3,21 +3,21 @@
 import argparse
 import itertools
 import pathlib
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
+from rbpasta_jax.configuration import load_config
 from rbpasta_jax.detection.photographs import list_photographs
 from rbpasta_jax.inference.drawing import NOTHING_FOUND, shown_interactions
-from rbpasta_jax.inference.interactions import DETECTOR_SIZE, TOP, Photograph, Prediction
+from rbpasta_jax.inference.interactions import TOP, Prediction
+from rbpasta_jax.inference.photograph import read_all
 from rbpasta_jax.pretrained.cpu import tune_cpu
 from rbpasta_jax.reporting import prediction_files
 from tfds_hicodet.errors import InputError
+from tfds_hicodet.files import check_outputs
 from tfds_hicodet.formats import coco_results
-from tfds_hicodet.records import Table, rows_by_image
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,23 +27,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", required=True, type=pathlib.Path, help="folder for the lists and drawings")
     add("--top", type=int, default=TOP, help="most interactions listed a photograph" + default)
     add("--no-drawings", action="store_true", help="write only the CSV and the JSON")
-    add("--detector-size", type=int, default=DETECTOR_SIZE, help="its short side" + default)
+    add("--detector-size", type=int, help="its short side (default: the run's)")
     add("--detector", help="a DETR's name or folder (default: the run's)")
     add("--pose", help="a ViTPose's name or folder, or '' for no poses (default: the run's)")
     add("--detections", help="COCO results to use in place of the detector")
     add("--keypoints", help="COCO results to use in place of the pose model")
+    add("--numbering", choices=coco_results.NUMBERINGS, help="of the objects in --detections")
+    add("--stored-pixels", action="store_true", help="ignore the EXIF orientation")
+    add("--config", help="the file that registers the model's own pieces, if it has any")
 
 
 def run(arguments: argparse.Namespace) -> None:
     output = arguments.output.expanduser()
     paths = _list_inputs(arguments, output)
-    # Boxes from a file refer to the stored pixels, as those of `rbpasta detect` do.
-    photographs = _read_all(paths, upright=not (arguments.detections or arguments.keypoints))
+    photographs = read_all(paths, upright=not arguments.stored_pixels)
     if (first := next(photographs, None)) is None:
         raise InputError("no photograph could be read.")
     photographs = itertools.chain([first], photographs)
 
     tune_cpu()
+    if arguments.config:
+        load_config(arguments.config)
     from rbpasta_jax.inference.predictor import Predictor  # JAX loads after the quick checks
 
     options = ("top", "detector_size", "detector", "pose")
@@ -52,8 +56,9 @@ def run(arguments: argparse.Namespace) -> None:
     draw = not arguments.no_drawings
     with prediction_files.prediction_writer(output, paths.values(), draw=draw) as write:
         while batch := dict(itertools.islice(photographs, predictor.batch_size)):
-            inputs = [photo._replace(**given.get(name, {})) for name, photo in batch.items()]
-            for name, prediction in zip(batch, predictor.batch(inputs), strict=True):
+            for name, photograph in batch.items():
+                vars(photograph).update(given[name])
+            for name, prediction in zip(batch, predictor.batch([*batch.values()]), strict=True):
                 write(name, prediction)
                 tqdm.write(f"{name}: {_one_line(prediction)}")
             done += len(batch)
@@ -67,11 +72,10 @@ def _list_inputs(arguments: argparse.Namespace, output: pathlib.Path) -> dict[st
         raise InputError(f"{output} is a run, with its own predictions.csv. Name another --output.")
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Name a folder as --output.")
-    extras = filter(None, (arguments.detections, arguments.keypoints))
-    named = {pathlib.Path(path).expanduser().resolve() for path in (*arguments.images, *extras)}
-    for name in (prediction_files.CSV, prediction_files.JSON):
-        if (output / name).resolve() in named:
-            raise InputError(f"{output / name} is one of the inputs. Name another --output.")
+    lists = [output / name for name in (prediction_files.CSV, prediction_files.JSON)]
+    check_outputs(lists, [arguments.detections, arguments.keypoints])
+    prediction_files.check_folder(output)
+    named = {pathlib.Path(path).expanduser().resolve() for path in arguments.images}
     # A folder of photographs may hold the drawings of an earlier call.
     return list_photographs(
         path
@@ -80,33 +84,22 @@ def _list_inputs(arguments: argparse.Namespace, output: pathlib.Path) -> dict[st
     )
 
 
-def _read_all(paths: dict[str, pathlib.Path], *, upright: bool) -> Iterator[tuple[str, Photograph]]:
-    for name, path in tqdm(paths.items(), unit="image", disable=None, smoothing=0, delay=2):
-        try:
-            yield name, Photograph.read(path, upright=upright)
-        except InputError as error:
-            tqdm.write(f"Skipped: {error}", sys.stderr)
-
-
 def _given_boxes(
     arguments: argparse.Namespace, names: list[str], objects: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
     """For each name, the fields of its `Photograph` that files supply."""
-    given: dict[str, dict[str, Any]] = {}
-
-    def share_out(field: str, table: Table, images: np.ndarray) -> None:
-        order = np.argsort(images, kind="stable")  # unlisted rows come first, and no image's
-        tables = rows_by_image(type(table)(*(c[order] for c in table)), images[order], len(names))
-        for name, rows in zip(names, tables, strict=True):
-            given.setdefault(name, {})[field] = rows
-
-    if arguments.detections:
-        detections, images = coco_results.read_detections(arguments.detections, names, objects)
-        images[detections.objects == coco_results.UNLISTED] = coco_results.UNLISTED
-        share_out("detections", detections, images)
-    if arguments.keypoints:
-        share_out("poses", *coco_results.read_poses(arguments.keypoints, names))
-    return given
+    read: dict[str, Any] = {}
+    if path := arguments.detections:
+        read["detections"] = coco_results.read_detections(
+            path, names, objects, numbering=arguments.numbering
+        )
+    if path := arguments.keypoints:
+        read["poses"] = coco_results.read_poses(path, names)
+    tables = {
+        field: coco_results.by_image(rows, owners, len(names))
+        for field, (rows, owners) in read.items()
+    }
+    return {name: {field: own[i] for field, own in tables.items()} for i, name in enumerate(names)}
 
 
 def _one_line(prediction: Prediction) -> str:

@@ -92,10 +92,6 @@ def pack(items: Sequence[Item], like: Item, capacity: Capacity) -> Item:
     )
 
 
-def stack(rows: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
-
-
 def _by_field(records: Sequence[tuple[Any, ...]], like: tuple[Any, ...]) -> list[list[Any]]:
     return [[record[field] for record in records] for field in range(len(like))]
 

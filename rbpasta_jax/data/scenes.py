@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from ml_collections import ConfigDict
 
+from rbpasta_jax import settings
 from rbpasta_jax.data.parts import BodyParts, locate_parts
 from tfds_hicodet.body import KEYPOINTS
 from tfds_hicodet.boxes import iou
-from tfds_hicodet.records import Detections, Pairs, Poses
+from tfds_hicodet.records import Detections, Poses
 from tfds_hicodet.vocabulary import Vocabulary
 
 MATCH_IOU = 0.5  # the protocol's threshold for "the same box"
@@ -55,18 +55,18 @@ def suppress(detections: Detections, threshold: float) -> Int[np.ndarray, " kept
 def choose_things(
     detections: Detections,
     vocabulary: Vocabulary,
-    config: ConfigDict,
-    truth: Pairs | None = None,
+    config: settings.Candidates,
+    extra: Detections | None = None,
 ) -> tuple[Detections, Int[np.ndarray, "2"]]:
-    """The best detections. With `truth` they are for training: capped, and with what was missed."""
+    """The best detections. With `extra` they are for training: capped, and with what was missed."""
     wanted = np.zeros(len(vocabulary.objects), bool)
     wanted[[vocabulary.person, *(thing for _, thing in vocabulary.classes)]] = True
     usable = wanted[detections.objects] & (detections.scores >= config.min_score)
     things = _take(detections, usable)
     things = _take(things, suppress(things, config.nms_iou))
     caps = (MOST_SCORED, MOST_SCORED)
-    if truth is not None:
-        missed = _missed_boxes(things, truth, vocabulary)
+    if extra is not None:
+        missed = _missed(things, extra)
         things = Detections(*map(np.concatenate, zip(missed, things, strict=True)))
         caps = (config.max_people, config.max_objects)
     is_person = things.objects == vocabulary.person
@@ -81,10 +81,10 @@ def build_scene(
     detections: Detections,
     poses: Poses,
     vocabulary: Vocabulary,
-    config: ConfigDict,
-    truth: Pairs | None = None,
+    config: settings.Candidates,
+    extra: Detections | None = None,
 ) -> Scene:
-    things, cut = choose_things(detections, vocabulary, config, truth)
+    things, cut = choose_things(detections, vocabulary, config, extra)
     people = things.boxes[things.objects == vocabulary.person]
     keypoints = np.zeros((len(people), KEYPOINTS, 3), np.float32)
     if len(poses.boxes):
@@ -95,17 +95,11 @@ def build_scene(
     return Scene(np.array(size, np.float32), things, parts, cut)
 
 
-def _missed_boxes(found: Detections, truth: Pairs, vocabulary: Vocabulary) -> Detections:
-    objects = [vocabulary.person] * len(truth.classes)
-    objects += [vocabulary.classes[index][1] for index in truth.classes]
-    boxes = np.concatenate([truth.human_boxes, truth.object_boxes])
-    true = Detections(boxes, np.array(objects, int), np.ones(len(boxes)))
-    # Annotators drew an instance anew for each verb; suppression merges those boxes.
-    true = _take(true, suppress(true, MATCH_IOU))
+def _missed(found: Detections, true: Detections) -> Detections:
     covered = iou(true.boxes[:, None], found.boxes[None]) >= MATCH_IOU
     return _take(true, ~(covered & (true.objects[:, None] == found.objects)).any(1))
 
 
 def _take(detections: Detections, index: np.ndarray) -> Detections:
-    boxes, objects, scores = (field[index] for field in detections)
+    boxes, objects, scores = detections.take(index)
     return Detections(boxes.astype(np.float32), objects.astype(np.int32), scores.astype(np.float32))

@@ -77,22 +77,21 @@ class Labeller:
         )
         self._part_states = vocabulary.part_states
 
-    def __call__(
-        self, name: str, scene: Scene, truth: Pairs, visible: Bool[np.ndarray, " rows"]
-    ) -> Targets:
+    def __call__(self, name: str, scene: Scene, truth: Pairs, withheld: Pairs) -> Targets:
+        """A candidate on a `withheld` row is left out of the loss, not made a negative."""
         overlaps = overlap_rows(scene, truth, self._class_objects)
-        matches = overlaps >= MATCH_IOU
-        shown, hidden = matches & visible, matches & ~visible
+        shown = overlaps >= MATCH_IOU
+        hidden = overlap_rows(scene, withheld, self._class_objects) >= MATCH_IOU
         slots = self._slots[scene.things.objects[scene.pairs[:, 1]]]
         in_slot = slots[..., None] == truth.classes
         classes = (in_slot & shown[:, None]).any(-1)
-        withheld = (in_slot & hidden[:, None]).any(-1) & ~classes
-        known = (slots != EMPTY) & self._is_known[slots] & ~withheld
+        unknown = ((slots[..., None] == withheld.classes) & hidden[:, None]).any(-1) & ~classes
+        known = (slots != EMPTY) & self._is_known[slots] & ~unknown
         weights = known * np.where(classes, self._positive_weights[slots], 1)
         interacts = shown.any(1)
         counts = (interacts | ~hidden.any(1)) & (slots[:, 0] != EMPTY)
         if self._soft_matches:  # a pair that misses by a pixel looks just like one that hits
-            degrees = np.clip(0.5 + (overlaps - MATCH_IOU) / _SOFT_SPAN, 0, 1) * visible
+            degrees = np.clip(0.5 + (overlaps - MATCH_IOU) / _SOFT_SPAN, 0, 1)
             classes = (in_slot * degrees[:, None]).max(-1, initial=0)
 
         attention, is_labelled = self._attention(name, truth)

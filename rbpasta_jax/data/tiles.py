@@ -44,7 +44,7 @@ def _take(image: Item, tile: _Tile, things: int) -> Item:
         return jax.tree.map(lambda array: array[index], tree)
 
     (people, boxes, _), regions, per_pair = image
-    links = Links(*tile.links.T, np.ones(len(pairs), bool))
+    links = Links(tile.links[:, 0], tile.links[:, 1], np.ones(len(pairs), bool))
     return Item(
         Layout(rows(people, tile.people), rows(boxes, tile.things), links),
         Regions(*map(rows, regions, (*[tile.people] * 3, tile.things, pairs))),

@@ -1,6 +1,6 @@
 """Finds people and objects in photographs."""
 
-import collections
+import functools
 import math
 from collections.abc import Sequence
 
@@ -11,7 +11,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
-from rbpasta_jax.detection.batching import LocalRunner
+from rbpasta_jax import register
+from rbpasta_jax.batching import on_devices, run_in_batches
+from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.pretrained.detr import Detr
 from rbpasta_jax.pretrained.hub import Source
 from tfds_hicodet.errors import InputError
@@ -23,6 +25,10 @@ ASPECTS = (1, 1.34, 1.51, 1333 / 800)
 SIZES = range(32, 2049)
 
 
+_detect = compiling.jit(Detr.__call__)
+
+
+@register.detector("detr")
 class Detector:
     """DETR. An image is scaled so that its short side is `size`, or less if it is very long."""
 
@@ -40,29 +46,23 @@ class Detector:
             raise InputError(f"The detector's threshold is {threshold}; use 0 to 1.")
         with jax.set_mesh(None):
             network = Detr(name, dtype)
-            self._runners = {False: LocalRunner(network), True: LocalRunner(network.transposed())}
+        self._landscape = on_devices(network)
         self.labels = tuple(map(normalise, network.labels))
-        self.batch_size = self._runners[False].batch_size
         self._size, self._threshold, self._stride = size, threshold, network.backbone.stride
 
     def __call__(self, images: Sequence[UInt8[np.ndarray, "height width 3"]]) -> list[Detections]:
         """Each image's detections above the threshold, without NMS; objects index `labels`."""
-        groups = collections.defaultdict(list)
-        for index, image in enumerate(images):
-            height, width = image.shape[:2]
-            groups[height > width, self._canvas(self._scaled(height, width))].append(index)
-        started = []
-        for (portrait, _), members in groups.items():
-            for first in range(0, len(members), self.batch_size):  # scales while the last one runs
-                indices = members[first : first + self.batch_size]
-                examples = [self._example(images[index], portrait) for index in indices]
-                started.append((indices, self._runners[portrait].start(examples)))
-        results = {
-            index: self._detections(images[index], probabilities, boxes)
-            for indices, finish in started
-            for index, probabilities, boxes in zip(indices, *finish(), strict=True)
-        }
-        return [results[index] for index in range(len(images))]
+        shapes = [(len(i) > i.shape[1], self._canvas(self._scaled(*i.shape[:2]))) for i in images]
+        outputs = run_in_batches(
+            lambda shape, *batch: _detect(self._portrait if shape[0] else self._landscape, *batch),
+            lambda index: self._example(images[index], shapes[index][0]),
+            shapes,
+        )
+        return [self._detections(image, *own) for image, own in zip(images, outputs, strict=True)]
+
+    @functools.cached_property
+    def _portrait(self) -> Detr:
+        return on_devices(self._landscape.transposed())
 
     def _scaled(self, height: int, width: int) -> tuple[int, int]:
         """The short and the long side, rounded as transformers rounds them."""

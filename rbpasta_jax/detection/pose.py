@@ -1,5 +1,7 @@
 """Finds the keypoints of people whose boxes are known."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,13 +9,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 from scipy import ndimage
 
-from rbpasta_jax.detection.batching import LocalRunner
+from rbpasta_jax.batching import on_devices, run_in_batches
+from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.pretrained.hub import Source
 from rbpasta_jax.pretrained.vitpose import ViTPose
 from tfds_hicodet.body import KEYPOINTS
-from tfds_hicodet.records import Poses
 
 MARGIN = 1.25  # ViTPose sees this multiple of a person's box
+_heat_maps = compiling.jit(ViTPose.__call__)
 
 
 class PoseEstimator:
@@ -22,25 +25,31 @@ class PoseEstimator:
     def __init__(self, name: Source, *, dtype: DTypeLike = jnp.float32):
         with jax.set_mesh(None):
             network = ViTPose(name, dtype)
-        self._runner, self._size = LocalRunner(network), np.array(network.size[::-1])
+        self._network, self._size = on_devices(network), np.array(network.size[::-1])
 
     def __call__(
-        self,
-        image: UInt8[np.ndarray, "height width 3"],
-        person_boxes: Float[np.ndarray, "people 4"],
-    ) -> Poses:
-        boxes = np.asarray(person_boxes, np.float32).reshape(-1, 4)
-        if not len(boxes):
-            return Poses(boxes, np.zeros((0, KEYPOINTS, 3), np.float32))
+        self, inputs: Sequence[tuple[UInt8[np.ndarray, "h w 3"], Float[np.ndarray, "people 4"]]]
+    ) -> list[Float[np.ndarray, "people 17 3"]]:
+        """The keypoints in each image's boxes. People of several images share a batch."""
+        counts = [len(boxes) for _, boxes in inputs]
+        if not sum(counts):
+            return [np.zeros((0, KEYPOINTS, 3), np.float32) for _ in inputs]
+        boxes = np.concatenate([boxes for _, boxes in inputs], dtype=np.float32)
+        owners = np.repeat(np.arange(len(inputs)), counts)
         zooms = (np.maximum(boxes[:, 2:] - boxes[:, :2], 1e-3) / self._size).max(1, keepdims=True)
         spans = MARGIN * zooms * self._size
         origins = (boxes[:, :2] + boxes[:, 2:] - spans) / 2
-        crops = [(self._crop(image, *window),) for window in zip(origins, spans, strict=True)]
-        heat = self._runner.start(crops)()
+        maps = run_in_batches(
+            lambda _, crops: _heat_maps(self._network, crops),
+            lambda i: (self._crop(inputs[owners[i]][0], origins[i], spans[i]),),
+            [None] * len(boxes),
+        )
+        heat = np.stack(maps, dtype=np.float32)
         fractions = find_peaks(heat) / (np.array(heat.shape[:1:-1]) - 1)
         points = origins[:, None] + fractions * spans[:, None]
         confidences = heat.max((2, 3)).clip(0, 1)[..., None]
-        return Poses(boxes, np.concatenate([points, confidences], -1).astype(np.float32))
+        keypoints = np.concatenate([points, confidences], -1).astype(np.float32)
+        return np.split(keypoints, np.cumsum(counts)[:-1])
 
     def _crop(
         self,

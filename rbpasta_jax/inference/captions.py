@@ -1,37 +1,41 @@
-"""How well each class's caption, such as "person ride horse", fits an image and its objects."""
+"""The stages that put phrases, photographs and boxes into SigLIP's one space."""
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt8
-from ml_collections import ConfigDict
-from scipy.special import log_softmax
 
-from rbpasta_jax import cluster
-from rbpasta_jax.data.layout import region_boxes
+from rbpasta_jax.batching import on_devices, run_in_batches
 from rbpasta_jax.data.packing import Capacity
-from rbpasta_jax.data.scenes import Scene
-from rbpasta_jax.data.slots import slot_classes
-from rbpasta_jax.inference.features import Pixels, run_in_batches
+from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.models.regions import coverage
 from rbpasta_jax.pretrained import compiling, siglip
+from rbpasta_jax.pretrained.hub import weights_fingerprint
 from tfds_hicodet.vocabulary import NO_INTERACTION, PERSON, Vocabulary
 
-# The log-probability of each class of each thing, among all of the vocabulary's classes.
-Matches = Float[np.ndarray, "things slots"]
-
-TEMPERATURE = 3.0  # a photograph shows several classes, and SigLIP would give all to one
 _WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)
 
 
-def caption_vectors(model: str, vocabulary: Vocabulary) -> Float[np.ndarray, "classes width"]:
-    captions = [
+def captions_of(vocabulary: Vocabulary) -> list[str]:
+    return [
         f"{PERSON} {'and' if verb == NO_INTERACTION else verb} {thing}".replace("_", " ")
         for verb, thing in vocabulary.class_names
     ]
-    return siglip.embed_phrases(model, captions)
+
+
+class EmbedPhrases:
+    name, version = "phrases", 1
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+
+    def fingerprint(self) -> Any:
+        return weights_fingerprint(self._model)
+
+    def __call__(self, phrases: Sequence[str]) -> list[tuple[Float[np.ndarray, " width"]]]:
+        return list(zip(siglip.embed_phrases(self._model, phrases)))
 
 
 @compiling.jit
@@ -43,36 +47,31 @@ def _embed(
     return tower(images, coverage(boxes, tower.cells, tower.cells))
 
 
-class CaptionMatcher:
-    def __init__(
-        self,
-        vectors: Float[np.ndarray, "classes width"],
-        vocabulary: Vocabulary,
-        config: ConfigDict,
-    ) -> None:
-        self._vectors, self._slots, self._config = vectors, slot_classes(vocabulary), config
+class EmbedBoxes:
+    """A unit vector for the whole photograph, then one for each box, given as fractions."""
+
+    name, version = "captions", 1
+
+    def __init__(self, model: str, dtype: Any) -> None:
+        self._model, self._dtype = model, dtype
+
+    def fingerprint(self) -> Any:
+        return [weights_fingerprint(self._model), np.dtype(self._dtype).name]
 
     @functools.cached_property
     def _tower(self) -> siglip.ImageTower:
-        dtype = cluster.compute_dtype(self._config.model.dtype)
-        tower = siglip.ImageTower(self._config.fusion.caption_model, dtype)
-        return jax.device_put(tower, cluster.replicated(cluster.local_mesh()))
+        return on_devices(siglip.ImageTower(self._model, self._dtype))
 
-    def __call__(self, scenes: Sequence[Scene], pixels: Sequence[Pixels]) -> list[Matches]:
-        tower, most = self._tower, max((len(scene.things.scores) for scene in scenes), default=0)
-        regions = 1 + Capacity.of_image(0, most).things
+    def __call__(
+        self, inputs: Sequence[tuple[Photograph, Float[np.ndarray, "things 4"]]]
+    ) -> list[tuple[Float[np.ndarray, "1+things width"]]]:
+        tower = self._tower
+        rooms = [1 + Capacity.of_image(0, len(things)).things for _, things in inputs]
 
-        def load(image: int) -> tuple[np.ndarray, np.ndarray]:
-            things = region_boxes(scenes[image]).thing
-            boxes = np.tile(_WHOLE_IMAGE, (regions, 1))
+        def load(index: int) -> tuple[np.ndarray, np.ndarray]:
+            (photograph, things), boxes = inputs[index], np.tile(_WHOLE_IMAGE, (rooms[index], 1))
             boxes[1 : 1 + len(things)] = things
-            return pixels[image]((tower.side, tower.side)), boxes
+            return photograph.resized((tower.side, tower.side)), boxes
 
-        results = [np.zeros_like(self._slots[scene.things.objects], np.float32) for scene in scenes]
-        needed = [image for image, scene in enumerate(scenes) if len(scene.pairs)]
-        for image, embedded in run_in_batches(functools.partial(_embed, tower), load, [needed]):
-            slots = self._slots[scenes[image].things.objects]
-            # The whole image shows the activity, and the box shows which object takes part.
-            logits = (embedded[0] + embedded[1 : 1 + len(slots)]) / 2 @ self._vectors.T
-            results[image][...] = np.take_along_axis(log_softmax(logits / TEMPERATURE, 1), slots, 1)
-        return results
+        vectors = run_in_batches(lambda _, *batch: _embed(tower, *batch), load, rooms)
+        return [(own[: 1 + len(things)],) for own, (_, things) in zip(vectors, inputs, strict=True)]

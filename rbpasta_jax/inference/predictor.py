@@ -1,44 +1,37 @@
-"""A photograph in, ranked interactions out."""
+"""Photographs in, ranked interactions out."""
 
-import os
-from collections.abc import Sequence
+import dataclasses
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 from scipy.special import expit
 
 from rbpasta_jax import cluster
 from rbpasta_jax.data.folders import keep_compiled
-from rbpasta_jax.data.scenes import Scene, build_scene
-from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.captions import CaptionMatcher, Matches
-from rbpasta_jax.inference.features import FeatureExtractor
-from rbpasta_jax.inference.interactions import (
-    DETECTOR_SIZE,
-    TOP,
-    Box,
-    Interaction,
-    Photograph,
-    Prediction,
-)
-from rbpasta_jax.inference.perception import Perception
-from rbpasta_jax.inference.saved_model import SavedModel
-from rbpasta_jax.inference.scoring import ScoredPairs, Scorer
+from rbpasta_jax.data.scenes import MOST_SCORED
+from rbpasta_jax.evaluation.predictions import Predictions
+from rbpasta_jax.inference import saved_model
+from rbpasta_jax.inference.interactions import TOP, Box, Interaction, Prediction
+from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.inference.pipeline import Pipeline
+from rbpasta_jax.inference.triplets import Triplets
 from tfds_hicodet.body import PARTS
-from tfds_hicodet.boxes import area
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
-from tfds_hicodet.records import Detections, Poses
+
+log = logging.getLogger(__name__)
 
 
 class Predictor:
-    """A trained model, with its detector and pose model. It needs no dataset.
+    """A model, with its detector and pose model. It needs no dataset.
 
     Args:
       folder: a finished run's workdir, or an exported model.
       top: the most interactions to give for one photograph.
-      detector_size: the short side that the detector sees.
+      detector_size: the short side that the detector sees, in place of the run's.
       detector: a DETR's name or folder, in place of the run's.
       pose: the same for ViTPose; "" for no poses.
     """
@@ -48,114 +41,105 @@ class Predictor:
         folder: PathLike,
         *,
         top: int = TOP,
-        detector_size: int = DETECTOR_SIZE,
+        detector_size: int | None = None,
         detector: PathLike | None = None,
         pose: PathLike | None = None,
     ) -> None:
         if top < 1:
             raise InputError(f"top cannot be {top}. It must be positive.")
         keep_compiled()  # not in the run's own cache, which belongs to the machine that trained it
-        self._model = model = SavedModel.load(folder)
-        model.config.detector.size = detector_size
-        for key, source in {"name": detector, "pose": pose}.items():
-            if source is not None:
-                model.config.detector[key] = str(source)
+        model = saved_model.load(folder)
+        given = {
+            "size": detector_size,
+            "name": detector and str(detector),
+            "pose": pose and str(pose),
+        }
+        options = {f"detector.{key}": value for key, value in given.items() if value is not None}
+        self._pipeline = Pipeline(
+            dataclasses.replace(model, settings=model.settings.changed(options))
+        )
         self.vocabulary, self.batch_size, self._top = (
             model.vocabulary,
             cluster.rows_at_a_time(),
             top,
         )
-        self._perception = Perception(model.config, model.vocabulary)
-        self._extract = FeatureExtractor(model.encoder, model.config)
-        self._score = Scorer(model.heads, model.gate, model.config)
-        self._match = None
-        if model.caption_vectors is not None:
-            self._match = CaptionMatcher(model.caption_vectors, model.vocabulary, model.config)
 
-    def __call__(
-        self, image: PathLike | UInt8[np.ndarray, "height width 3"] | Photograph
-    ) -> Prediction:
-        if isinstance(image, str | os.PathLike):
-            image = Photograph.read(image)
-        elif not isinstance(image, Photograph):
-            image = Photograph.from_array(np.asarray(image))
-        return self.batch([image])[0]
+    def __call__(self, image: Any, boxes: Any = None, keypoints: Any = None) -> Any:
+        """The `Prediction` for one image, or a list of them for a list of images.
+
+        Args:
+          image: a path, an image file's bytes, a PIL image or an RGB array.
+          boxes: in place of the detector's: (name, corners) or (name, corners, score) for each.
+          keypoints: in place of the pose model's: 17 of (x, y, confidence) for each person's box.
+        """
+        is_one = hasattr(image, "__array_interface__") and np.ndim(image) != 4
+        if (
+            is_one
+            or isinstance(image, str | bytes | bytearray | memoryview)
+            or not isinstance(image, Iterable)
+        ):
+            return self([image], [boxes], [keypoints])[0]
+        images = list(image)
+        given = [[None] * len(images) if own is None else own for own in (boxes, keypoints)]
+        if any(len(own) != len(images) for own in given):
+            raise InputError(
+                f"give one list of boxes, or keypoints, for each of the {len(images)} images."
+            )
+        results = []
+        for start in range(0, len(images), self.batch_size):
+            some = zip(
+                *(own[start : start + self.batch_size] for own in (images, *given)), strict=True
+            )
+            objects = self.vocabulary.objects
+            results += self.batch(
+                [Photograph.of(one).with_boxes(b, k, objects) for one, b, k in some]
+            )
+        return results
 
     def batch(self, photographs: Sequence[Photograph]) -> list[Prediction]:
         """On accelerators, `batch_size` photographs of one shape cost no more than one."""
-        undetected = [photo.pixels for photo in photographs if photo.detections is None]
-        found = iter(self._perception.detect(undetected) if undetected else ())
-        scenes = [
-            self._scene(photo, photo.detections or _scaled(next(found), _zoom(photo)))
-            for photo in photographs
-        ]
-        if not any(len(scene.pairs) for scene in scenes):
-            return [Prediction([], photo) for photo in photographs]
-        pixels = [photo.resized for photo in photographs]
-        scored = self._score(range(len(scenes)), scenes, self._extract(scenes, pixels))
-        captions = self._match(scenes, pixels) if self._match else []
-        return [
-            Prediction(self._interactions(scene, _of_image(scored, number), captions), photo)
-            for number, (scene, photo) in enumerate(zip(scenes, photographs, strict=True))
-        ]
-
-    def _scene(self, photo: Photograph, detections: Detections) -> Scene:
-        # As a prepared dataset has them: cut to the image, and only those that are left.
-        clipped = detections._replace(boxes=detections.boxes.clip(0, photo.size * 2))
-        detections = Detections(*(field[area(clipped.boxes) > 0] for field in clipped))
-        poses, zoom = photo.poses, _zoom(photo)
-        if poses is None:
-            boxes, keypoints = self._perception.pose(photo.pixels, _scaled(detections, 1 / zoom))
-            poses = Poses(boxes * np.tile(zoom, 2), keypoints * np.append(zoom, 1))
-        candidates = self._model.config.candidates
-        return build_scene(photo.size, detections, poses, self.vocabulary, candidates)
-
-    def _interactions(
-        self, scene: Scene, scored: ScoredPairs, captions: Sequence[Matches]
-    ) -> list[Interaction]:
-        triplets = fusion.list_triplets(scored, self.vocabulary, captions)
-        fused, names = triplets.fuse(self._model.fusion), self.vocabulary.class_names
-
-        def box(corners: Float[np.ndarray, " 4"]) -> Box:
-            x1, y1, x2, y2 = corners.astype(float).clip(0, np.tile(scene.size, 2)).round(2).tolist()
-            return x1, y1, x2, y2
-
-        def describe(row: int) -> Interaction:
-            pair, index = triplets.pairs[row], fused.classes[row]
-            person = scene.pairs[pair, 0]
-            parts = zip(PARTS, scene.parts.boxes[person], scene.parts.placed[person], strict=True)
-            states: dict[str, dict[str, float]] = {}
-            probabilities = _rounded(expit(scored.logits.states[pair]))
-            for (group, state), value in zip(
-                self.vocabulary.part_states, probabilities, strict=True
-            ):
-                states.setdefault(group, {})[state] = value
-            return Interaction(
-                verb=names[index][0],
-                object=names[index][1],
-                score=float(fused.scores[row]),
-                human_box=box(fused.human_boxes[row]),
-                object_box=box(fused.object_boxes[row]),
-                attention=_by_part(expit(scored.logits.attention[pair])),
-                rule=_by_part(self._model.gate.table[index]),
-                part_boxes={part: box(corners) for part, corners, placed in parts if placed},
-                part_states=states,
+        scenes = dict(enumerate(self._pipeline.scenes(photographs)))
+        for people, objects in (scene.cut for scene in scenes.values() if scene.cut.any()):
+            message = (
+                "Left out %d people and %d objects: a photograph's best %d of each are scored."
             )
-
-        return list(map(describe, np.argsort(-fused.scores, kind="stable")[: self._top]))
-
-
-def _zoom(photo: Photograph) -> Float[np.ndarray, " 2"]:
-    """From the pixels that the networks see to the photograph's own."""
-    return np.divide(photo.size, photo.pixels.shape[1::-1])
-
-
-def _scaled(detections: Detections, zoom: Float[np.ndarray, " 2"]) -> Detections:
-    return detections._replace(boxes=detections.boxes * np.tile(zoom, 2))
+            log.warning(message, people, objects, MOST_SCORED)
+        found: list[list[Interaction]] = [[] for _ in photographs]
+        if triplets := self._pipeline.triplets(photographs, scenes):
+            fused = triplets.predictions()
+            for image in triplets.scenes:
+                rows = np.flatnonzero(fused.images == image)
+                best = rows[np.argsort(-fused.scores[rows], kind="stable")[: self._top]]
+                found[image] = [_describe(triplets, fused, row) for row in best]
+        return list(map(Prediction, found, photographs))
 
 
-def _of_image(scored: ScoredPairs, number: int) -> ScoredPairs:
-    return jax.tree.map(lambda array: array[scored.candidates.images == number], scored)
+def _describe(triplets: Triplets, fused: Predictions, row: int) -> Interaction:
+    pair, index, vocabulary = triplets.pairs[row], fused.classes[row], triplets.model.vocabulary
+    size, parts = triplets.scenes[fused.images[row]].size, triplets.candidates.parts
+
+    def box(corners: Float[np.ndarray, " 4"]) -> Box:
+        x1, y1, x2, y2 = corners.astype(float).clip(0, np.tile(size, 2)).round(2).tolist()
+        return x1, y1, x2, y2
+
+    states: dict[str, dict[str, float]] = {}
+    probabilities = _rounded(expit(triplets.logits.states[pair]))
+    for (group, state), value in zip(vocabulary.part_states, probabilities, strict=True):
+        states.setdefault(group, {})[state] = value
+    verb, thing = vocabulary.classes[index]
+    return Interaction(
+        verb=vocabulary.verbs[verb],
+        object=vocabulary.objects[thing],
+        score=float(fused.scores[row]),
+        human_box=box(fused.human_boxes[row]),
+        object_box=box(fused.object_boxes[row]),
+        attention=_by_part(expit(triplets.logits.attention[pair])),
+        rule=_by_part(triplets.model.rules[index]),
+        part_boxes={
+            PARTS[i]: box(parts.boxes[pair, i]) for i in np.flatnonzero(parts.placed[pair])
+        },
+        part_states=states,
+    )
 
 
 def _rounded(values: Float[np.ndarray, " values"]) -> list[float]:

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
-from ml_collections import ConfigDict
 
+from rbpasta_jax import settings
 from rbpasta_jax.data.layout import Layout, Regions
 from rbpasta_jax.models import geometry
 from rbpasta_jax.models.layers import PART_GROUPS, Layers, Rivals, dropout, per_pair
@@ -35,7 +35,7 @@ class Words(nnx.Variable):
 class Activity2Vec(nnx.Module):
     def __init__(
         self,
-        config: ConfigDict,
+        config: settings.Heads,
         vocabulary: Vocabulary,
         channels: tuple[int, int],
         words: WordVectors | None,

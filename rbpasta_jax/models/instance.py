@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
-from ml_collections import ConfigDict
 
+from rbpasta_jax import settings
 from rbpasta_jax.data.layout import Layout, Regions
 from rbpasta_jax.models import geometry
 from rbpasta_jax.models.layers import Layers, Rivals, dropout, per_pair
@@ -27,7 +27,7 @@ class InstanceStream(nnx.Module):
     def __init__(
         self,
         name: str,
-        config: ConfigDict,
+        config: settings.Heads,
         channels: tuple[int, int],
         objects: int,
         outputs: int,

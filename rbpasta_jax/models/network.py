@@ -1,17 +1,22 @@
 """Builds the whole network that a configuration describes."""
 
+import hashlib
 from typing import Any
 
+import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Int
-from ml_collections import ConfigDict
 
+from rbpasta_jax import cluster, register, settings
 from rbpasta_jax.models.activity2vec import WordVectors
 from rbpasta_jax.models.pastanet import PaStaNet
 from rbpasta_jax.models.regions import RegionEncoder
 from rbpasta_jax.pretrained.backbones import load_backbone, load_last_stage
+from rbpasta_jax.pretrained.hub import weights_fingerprint
 from tfds_hicodet.vocabulary import Vocabulary
+
+PRETRAINED = "pretrained"
 
 
 class Network(nnx.Module):
@@ -21,10 +26,23 @@ class Network(nnx.Module):
         self.heads, self.encoder = heads, encoder
 
 
-def load_encoder(backbone: ConfigDict, dtype: Any) -> RegionEncoder:
+register.backbone(PRETRAINED)(load_backbone)
+
+
+def load_encoder(backbone: settings.Backbone, dtype: Any) -> RegionEncoder:
     count = 2 if backbone.crop_stages else 0
     stages = [load_last_stage(backbone.name, dtype=dtype) for _ in range(count)]
-    return RegionEncoder(load_backbone(backbone.name, dtype=dtype), *stages)
+    return RegionEncoder(register.backbone[backbone.kind].make(backbone.name, dtype=dtype), *stages)
+
+
+def backbone_fingerprint(backbone: settings.Backbone, encoder: RegionEncoder) -> str:
+    """Of its weights as they are loaded, before any training."""
+    if backbone.kind == PRETRAINED:
+        return weights_fingerprint(backbone.name)
+    digest = hashlib.sha256(backbone.kind.encode())
+    for array in jax.tree.leaves(encoder):
+        digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
 
 
 def word_vectors(model: str, vocabulary: Vocabulary) -> WordVectors | None:
@@ -39,15 +57,14 @@ def word_vectors(model: str, vocabulary: Vocabulary) -> WordVectors | None:
     return WordVectors(np.concatenate([parts, verbs], axis=1), objects)
 
 
-def new_network(
-    config: ConfigDict,
+def new_heads(
+    options: settings.Settings,
     vocabulary: Vocabulary,
     class_counts: Int[np.ndarray, " classes"],
     encoder: RegionEncoder,
     words: WordVectors | None,
-    dtype: Any,
-) -> Network:
-    heads = PaStaNet(
-        config.model, vocabulary, class_counts, encoder.channels, words, dtype, config.seed
+) -> PaStaNet:
+    dtype = cluster.compute_dtype(options.model.dtype)
+    return PaStaNet(
+        options.model, vocabulary, class_counts, encoder.channels, words, dtype, options.seed
     )
-    return Network(heads, encoder if config.backbone.trainable else None)

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
-from ml_collections import ConfigDict
 
+from rbpasta_jax import register, settings
 from rbpasta_jax.data.layout import Layout, Regions
+from rbpasta_jax.models import reasoners  # noqa: F401 (registers them)
 from rbpasta_jax.models.activity2vec import Activity2Vec, WordVectors
 from rbpasta_jax.models.gate import RuleGate, scarcity
 from rbpasta_jax.models.instance import InstanceStream
 from rbpasta_jax.models.layers import Layers, dropout, per_pair
-from rbpasta_jax.models.reasoners import REASONERS
 from tfds_hicodet.vocabulary import Vocabulary
 
 PART_STREAM = "parts"
@@ -36,7 +36,7 @@ class Scarcity(nnx.Variable):
 class PaStaNet(nnx.Module):
     def __init__(
         self,
-        config: ConfigDict,
+        config: settings.Heads,
         vocabulary: Vocabulary,
         class_counts: Int[np.ndarray, " classes"],
         channels: tuple[int, int],
@@ -53,7 +53,7 @@ class PaStaNet(nnx.Module):
         self.scarcity = Scarcity(scarcity(class_counts))
         self.activity2vec = Activity2Vec(config, vocabulary, channels, words, layers)
         inputs = (self.activity2vec.part_features, config.part_width + config.attention_width)
-        self.reasoner = REASONERS[config.reasoner](
+        self.reasoner = register.reasoner[config.reasoner].make(
             inputs, config.reasoner_width, outputs, config.dropout, layers
         )
         self.evidence_weight = nnx.Param(np.ones((), np.float32))

@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from rbpasta_jax import register
 from rbpasta_jax.models.layers import Layers, dropout
 from tfds_hicodet.body import PARTS
 
@@ -18,6 +19,7 @@ _HIP, _HEAD = PARTS.index("hip"), PARTS.index("head")
 _JOINED = (*_LIMBS, (1, _HIP), (2, _HIP), (7, _HEAD), (8, _HEAD), (_HIP, _HEAD))
 
 
+@register.reasoner("linear")
 class Reasoner(nnx.Module):
     """The Linear reasoner, and the first layer of the others."""
 
@@ -60,6 +62,7 @@ def _gated(parts: Array, gates: Array) -> Float[Array, "... kinds parts width"]:
     return gates[..., None] * parts[..., None, :, :]
 
 
+@register.reasoner("mlp")
 class Mlp(Reasoner):
     def build(self, width: int, layers: Layers) -> None:
         self.hidden = layers.linear(width, width)
@@ -68,6 +71,7 @@ class Mlp(Reasoner):
         return nnx.relu(self.hidden(nnx.relu(super().reason(parts, gates, thing))))
 
 
+@register.reasoner("gcn")
 class Gcn(Reasoner):
     """One graph convolution over the skeleton, with the object joined to every part."""
 
@@ -84,6 +88,7 @@ class Gcn(Reasoner):
         return nnx.relu(self.hidden(nnx.relu(nodes).reshape(*gates.shape[:-1], -1)))
 
 
+@register.reasoner("sequential")
 class Sequential(Reasoner):
     """An LSTM that reads the parts in their fixed order."""
 
@@ -99,6 +104,7 @@ class Sequential(Reasoner):
         return states.mean(0)
 
 
+@register.reasoner("tree")
 class Tree(Reasoner):
     """Merges parts into limbs, limbs into the lower and upper body, and those with the object."""
 
@@ -117,6 +123,3 @@ class Tree(Reasoner):
         lower = merge(self.lower, *limbs[:2], leaves[_HIP])
         upper = merge(self.upper, *limbs[2:], leaves[_HEAD])
         return merge(self.body, lower, upper, thing)
-
-
-REASONERS = {"linear": Reasoner, "mlp": Mlp, "gcn": Gcn, "sequential": Sequential, "tree": Tree}

@@ -82,8 +82,11 @@ class RegionEncoder(nnx.Module):
     def __call__(
         self, images: UInt8[Array, "rows height width 3"], boxes: Regions, *, training: bool
     ) -> Regions:
-        maps = self.backbone(images)
+        return self.describe(self.backbone(images), boxes, training=training)
 
+    def describe(
+        self, maps: Float[Array, "rows h w channels"], boxes: Regions, *, training: bool
+    ) -> Regions:
         def describe(stage: Stage | None, boxes: Float[Array, "rows *boxes 4"]) -> Array:
             if stage is None:
                 return jax.vmap(mean_pool)(maps, boxes)

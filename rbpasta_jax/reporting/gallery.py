@@ -13,9 +13,8 @@ from rbpasta_jax.evaluation.mean_ap import match
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference.drawing import COLOURS, draw_pair
-from rbpasta_jax.training.assessment import Assessment
-from rbpasta_jax.training.experiment import Experiment
-from rbpasta_jax.training.splits import Split
+from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.results import Results
 from tfds_hicodet.boxes import enclosing, iou
 from tfds_hicodet.vocabulary import NO_INTERACTION
 
@@ -23,15 +22,14 @@ FORMAT_VERSION = 1
 _EXAMPLES = 6
 _PICTURE = np.array([480, 400])
 _CONTEXT = 1.25  # times the pair's extent
-_LARGEST_DECODED = 1600
 
 
-def pick_examples(experiment: Experiment, result: Assessment) -> dict[str, Any]:
-    test, predictions = experiment.test_split, result.predictions
-    names, hits = experiment.vocabulary.class_names, match(predictions, test.truth)
-    counted = np.isin(np.arange(len(names)), test.truth.classes)
+def pick_examples(result: Results) -> dict[str, Any]:
+    truth, predictions = result.truth, result.predictions
+    names, hits = truth.vocabulary.class_names, match(predictions, truth)
+    counted = np.isin(np.arange(len(names)), truth.classes)
     counted &= [verb != NO_INTERACTION for verb, _ in names]
-    verbs = np.array(experiment.vocabulary.classes)[predictions.classes, 0]
+    verbs = np.array(truth.vocabulary.classes)[predictions.classes, 0]
 
     def best_of(eligible: Bool[np.ndarray, " rows"]) -> list[int]:
         """One an image and a class, and every verb once before any comes twice."""
@@ -50,12 +48,12 @@ def pick_examples(experiment: Experiment, result: Assessment) -> dict[str, Any]:
         boxes = np.stack([predictions.human_boxes[row], predictions.object_boxes[row]])
         return {
             "name": " ".join(names[index]),
-            "image": test.names[image],
+            "image": truth.image_names[image],
             "score": float(predictions.scores[row]),
-            "fault": "" if hits[row] else _fault(predictions, row, test.truth),
-            "attention": result.attention[result.pairs[row]].tolist(),
-            "rule": experiment.gate.table[index].tolist(),
-            "jpeg": base64.b64encode(_picture(test, image, boxes)).decode(),
+            "fault": "" if hits[row] else _fault(predictions, row, truth),
+            "attention": result.attention[row].tolist(),
+            "rule": result.rules[index].tolist(),
+            "jpeg": base64.b64encode(_picture(result.photograph(image), boxes)).decode(),
         }
 
     return {
@@ -82,12 +80,10 @@ def _fault(predictions: Predictions, row: int, truth: Truth) -> str:
     return "no annotated pair has these boxes"
 
 
-def _picture(test: Split, image: int, boxes: Float[np.ndarray, "2 4"]) -> bytes:
+def _picture(photograph: Photograph, boxes: Float[np.ndarray, "2 4"]) -> bytes:
     """The pair with a little of its surroundings."""
-    size = test.sizes[image]
-    width, height = np.ceil(size * min(_LARGEST_DECODED / size.max(), 1)).astype(int).tolist()
-    whole = Image.fromarray(test.pixels(image)((width, height)))
-    corners = boxes.reshape(2, 2, 2) * whole.size / size
+    whole = Image.fromarray(photograph.pixels)
+    corners = (boxes / photograph.zoom).reshape(2, 2, 2)
     low, high = enclosing(*corners.reshape(2, 4)).reshape(2, 2)
     span = np.minimum(
         _CONTEXT * (np.maximum(high - low, 8) / _PICTURE).max() * _PICTURE, whole.size

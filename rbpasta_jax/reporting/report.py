@@ -12,11 +12,11 @@ from jaxtyping import Float
 from rbpasta_jax.reporting import charts, study_tables
 from rbpasta_jax.reporting.rule_figure import MAX_ROWS, rule_figure
 from rbpasta_jax.reporting.study_tables import SETTING_NAMES, Table, subset_name
+from rbpasta_jax.results import Results
 from rbpasta_jax.rules.table import has_rule
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.vocabulary import Vocabulary
 
-REPORT = "report.html"
 _CHANGES_SHOWN = 8
 _LEAST_CHANGE = 0.005  # what rounds to zero is no change
 _CLASSES_IN_FULL = 80  # beyond it, the heat map shows each of a verb's rules once
@@ -31,10 +31,9 @@ class Change(NamedTuple):
     text: str
 
 
-def run_report(
-    metrics: Json, unruled: Json | None, gallery: Json, tables: RuleTables, vocabulary: Vocabulary
-) -> bytes:
-    """`unruled` holds the metrics of the same weights under a table of ones, if there are rules."""
+def run_report(results: Results, gallery: Json) -> bytes:
+    metrics, unruled = results.metrics(), results.without_rules
+    tables, vocabulary = {results.sources["rules"]: results.rules}, results.truth.vocabulary
     classes, history, counts = metrics["classes"], metrics["history"], metrics["pairs_trained_on"]
     columns = {
         "Default AP": [row["ap_default"] for row in classes],
@@ -104,7 +103,7 @@ def _cut_section(summary: Json, cut: Json) -> Json:
         figures = [row["ap_default"] for row in arm["classes"]]
         points[name] = [(n, ap and ap["mean"]) for n, ap in zip(counts, figures, strict=True)]
         if not position:
-            cells["Default AP without rules"] = list(map(study_tables.mean_text, figures))
+            cells[f"Default AP with {name}"] = list(map(study_tables.mean_text, figures))
             continue
         cells[f"Change with {name}"] = texts = list(map(study_tables.difference_text, figures))
         gains = [ap and ap["difference"]["mean"] for ap in figures]
@@ -205,7 +204,7 @@ def _render(**context: Any) -> bytes:
     )
     pages.filters["base64"] = lambda data: base64.b64encode(data).decode()
     script = loader.get_source(pages, "sort.js")[0]
-    page = pages.get_template(REPORT).render(
+    page = pages.get_template("report.html").render(
         script=script,
         script_hash=hashlib.sha256(script.encode()).digest(),
         parts=PARTS,

@@ -1,4 +1,4 @@
-"""The runs of a study as means over seeds, and as paired differences from no rules."""
+"""The runs of a study as means over seeds, and as paired differences from the first arm."""
 
 import functools
 import operator
@@ -12,7 +12,6 @@ from rbpasta_jax.evaluation.mean_ap import SETTINGS
 from rbpasta_jax.intervals import paired_difference
 
 FORMAT_VERSION = 1
-BASELINE = "none"
 
 Metrics = dict[str, Any]
 Runs = dict[int, dict[str, dict[str, Metrics]]]  # by cut, rule set and folder; in the seeds' order
@@ -20,18 +19,19 @@ Runs = dict[int, dict[str, dict[str, Metrics]]]  # by cut, rule set and folder; 
 
 def summarise(runs: Runs, seeds: Sequence[int]) -> dict[str, Any]:
     """The content of study.json."""
-    first = next(iter(next(iter(runs.values()))[BASELINE].values()))
+    baseline = next(iter(next(iter(runs.values()))))
+    first = next(iter(next(iter(runs.values()))[baseline].values()))
     cuts = [
         {
             "pairs_per_verb": cut,
             "pairs_trained_on": np.mean(
-                [run["pairs_trained_on"] for run in arms[BASELINE].values()], axis=0
+                [run["pairs_trained_on"] for run in arms[baseline].values()], axis=0
             ).tolist(),
             "arms": [
                 {
                     "rules": name,
                     "runs": list(arm),
-                    **_compare(list(arm.values()), list(arms[BASELINE].values()), name != BASELINE),
+                    **_compare(list(arm.values()), list(arms[baseline].values()), name != baseline),
                 }
                 for name, arm in arms.items()
             ],
@@ -46,12 +46,12 @@ def summarise(runs: Runs, seeds: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _compare(arm: list[Metrics], baseline: list[Metrics], has_rules: bool) -> dict[str, Any]:
+def _compare(arm: list[Metrics], baseline: list[Metrics], is_compared: bool) -> dict[str, Any]:
     def figure(*keys: str | int) -> dict[str, Any] | None:
         values, without = ([_pick(run, keys) for run in runs] for runs in (arm, baseline))
-        if None in values:
+        if None in values or None in without:
             return None
-        difference = paired_difference(values, without)._asdict() if has_rules else None
+        difference = paired_difference(values, without)._asdict() if is_compared else None
         return {"mean": statistics.fmean(values), "seeds": values, "difference": difference}
 
     def headline(*keys: str) -> dict[str, Any]:
@@ -75,4 +75,8 @@ def _compare(arm: list[Metrics], baseline: list[Metrics], has_rules: bool) -> di
 
 
 def _pick(metrics: Any, keys: Sequence[str | int]) -> Any:
-    return functools.reduce(operator.getitem, keys, metrics)
+    """None where an arm lacks the figure, as one without captions lacks their piece."""
+    try:
+        return functools.reduce(operator.getitem, keys, metrics)
+    except (KeyError, TypeError):
+        return None

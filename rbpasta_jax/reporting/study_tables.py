@@ -68,7 +68,7 @@ def cut_tables(summary: Summary, cut: Summary) -> list[Table]:
     header = [f"{SETTING_NAMES[setting]} {subset_name(subset)}" for setting, subset in keys]
 
     def figures(source: Summary) -> list[Figure]:
-        return [source[setting][subset] for setting, subset in keys]
+        return [source[setting].get(subset) for setting, subset in keys]
 
     def with_validation(arm: Summary) -> list[Figure]:
         return [*figures(arm), arm["validation"] and arm["validation"]["default"]["full"]]
@@ -76,20 +76,23 @@ def cut_tables(summary: Summary, cut: Summary) -> list[Table]:
     pieces = [(PIECES.get(name, name), piece) for name, piece in baseline["pieces"].items()]
     pieces.append(("Fused", baseline))
     for arm in ruled:
-        pieces.append((f"Parts with {arm['rules']}", arm["pieces"]["parts"]))
+        if "parts" in arm["pieces"]:
+            pieces.append((f"Parts with {arm['rules']}", arm["pieces"]["parts"]))
         pieces.append((f"Fused with {arm['rules']}", arm))
     scope = cut_name(cut["pairs_per_verb"]) + ", synthetic data" * summary["synthetic"]
     over = f"mean of {seeds} seeds" if seeds > 1 else "one seed"
     spread = f"paired over {seeds} seeds, with 95% intervals" if seeds > 1 else "one seed"
+    against = "no rules" if baseline["rules"] == "none" else "the config as it is"
+    first = "Rules" if baseline["rules"] == "none" else "Change"
     tables = [
         Table(
             f"mAP ({scope}; {over})",
-            ["Rules", *header, "Validation"],
+            [first, *header, "Validation"],
             [[arm["rules"], *map(mean_text, with_validation(arm))] for arm in arms],
         ),
         Table(
-            f"Difference from no rules ({scope}; {spread})",
-            ["Rules", *header, "Validation"],
+            f"Difference from {against} ({scope}; {spread})",
+            [first, *header, "Validation"],
             [[arm["rules"], *map(difference_text, with_validation(arm))] for arm in ruled],
         ),
         Table(

@@ -1,137 +1,123 @@
 """After training: fit the fusion on validation, then score the test split."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
-from rbpasta_jax.evaluation.mean_ap import evaluate, match
+from rbpasta_jax.evaluation.mean_ap import SETTINGS, match
 from rbpasta_jax.evaluation.part_states import PersonStates, evaluate_part_states
 from rbpasta_jax.evaluation.predictions import Predictions, read_predictions
+from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.scoring import ScoredPairs
-from rbpasta_jax.models.gate import RuleGate
-from rbpasta_jax.models.network import Network
+from rbpasta_jax.inference.model import Model
+from rbpasta_jax.inference.pipeline import Pipeline
+from rbpasta_jax.results import Results
+from rbpasta_jax.rules.table import has_rule
+from rbpasta_jax.training.checkpoints import History
 from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.scoring import measure, score
+from rbpasta_jax.training.splits import DEMO
+from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
 
-_SETTINGS = ("default", "known_object")
+External = tuple[Predictions, Predictions] | None  # for the validation and the test images
 
 
-class Assessment(NamedTuple):
-    metrics: dict[str, Any]
-    own_fusion: dict[str, float]  # without any external predictions, for use on new photographs
-    predictions: Predictions
-    attention: np.ndarray  # of each scored pair
-    pairs: np.ndarray  # of each prediction
-
-
-def read_external(experiment: Experiment) -> tuple[Predictions, Predictions] | None:
-    """Another model's predictions for the validation and test images, if there are any."""
-    path = experiment.config.fusion.external
-    if not path:
+def read_external(experiment: Experiment) -> External:
+    """Another model's predictions, if there are any."""
+    if not (path := experiment.settings.fusion.external):
         return None
-    test, train = experiment.test_split.names, experiment.train_split.names
+    train, test = experiment.train_split.records, experiment.test_split.records
     # Test names come last, so that they win where both splits use one name.
-    external = read_predictions(path, (*train, *test), experiment.vocabulary)
+    names = [record.name for record in train + test]
+    external = read_predictions(path, names, experiment.dataset.vocabulary)
     if (external.scores < 0).any():
         raise InputError(f"{path} has negative scores. Fusion needs probabilities, not logits.")
 
-    def on(images: np.ndarray) -> Predictions:
+    def on(images: Any) -> Predictions:
         kept = Predictions(*(field[np.isin(external.images, images)] for field in external))
         return kept._replace(images=np.searchsorted(images, kept.images))
 
-    return on(experiment.selection.validation), on(len(train) + np.arange(len(test)))
+    return on(experiment.labels.validation), on(len(train) + np.arange(len(test)))
 
 
 def assess(
-    experiment: Experiment, network: Network, external: tuple[Predictions, Predictions] | None
-) -> Assessment:
-    test, vocabulary = experiment.test_split, experiment.vocabulary
-    if not len(test):
-        raise InputError("the test split has no image. Add one to evaluate on.")
-    scored = experiment.score(network, test, range(len(test)))
-    captions = experiment.caption_matches(test, range(len(test)))
-    triplets = fusion.list_triplets(scored, vocabulary, captions)
-    own_weights = weights = fusion.default_weights(triplets)
-    if external:
-        triplets = fusion.with_external(triplets, external[1])
-        weights = fusion.default_weights(triplets)
-
-    held_out: dict[str, Any] = {"validation": None, "part_states": None}
-    if images := experiment.selection.validation.tolist():
-        validated = experiment.score(network, experiment.train_split, images, states=True)
-        captions = experiment.caption_matches(experiment.train_split, images)
-        checked = fusion.list_triplets(validated, vocabulary, captions)
-        own_weights = _fit(experiment, checked)
-        if not external:
-            weights = own_weights
-        elif len(external[0].scores):
-            weights = _fit(experiment, fusion.with_external(checked, external[0]))
-        truth = experiment.validation_truth
-        held_out["validation"] = _headline(evaluate(checked.fuse(own_weights), truth))
-        if experiment.train_split.has_states:
-            records = map(experiment.train_split.record, images)
-            people = _person_states(validated)
-            held_out["part_states"] = evaluate_part_states(people, records, vocabulary)
-
-    def measure(predictions: Predictions) -> dict[str, Any]:
-        return evaluate(predictions, test.truth, unseen=experiment.unseen or None)
-
-    predictions = triplets.fuse(weights)
-    pieces = fusion.pieces(triplets)
-    metrics = measure(predictions) | held_out
-    metrics |= {
-        "pieces": {
-            name: _headline(measure(triplets.fuse(piece))) for name, piece in pieces.items()
-        },
-        "fusion": weights,
-        "sources": {**test.sources, "rules": experiment.config.rules.table},
-        "cut_by_caps": dict(zip(("people", "objects"), test.cut.tolist(), strict=True)),
-    }
-    return Assessment(
-        metrics, own_weights, predictions, expit(scored.logits.attention), triplets.pairs
-    )
-
-
-def assess_without_rules(
     experiment: Experiment,
-    network: Network,
-    external: tuple[Predictions, Predictions] | None,
-    weights: dict[str, float],
-) -> dict[str, Any]:
-    """The test metrics of the same network and fusion weights under a table of ones."""
-    test = experiment.test_split
-    ones = RuleGate(np.ones_like(experiment.gate.table), experiment.vocabulary, evidence=False)
-    scored = experiment.score(network, test, range(len(test)), gate=ones)
-    captions = experiment.caption_matches(test, range(len(test)))
-    triplets = fusion.list_triplets(scored, experiment.vocabulary, captions)
+    pipeline: Pipeline,
+    history: History,
+    external: External,
+    *,
+    report: bool,
+) -> tuple[Model, Results]:
+    """The model to save, whose fusion needs no external predictions, and the run's results."""
+    labels, test, options = experiment.labels, experiment.test_split, experiment.settings
+    vocabulary, images = pipeline.model.vocabulary, range(len(test.records))
+    validated = score(pipeline, experiment.train_split, labels.validation)
+    own = weights = _fit(experiment, validated.batches)
     if external:
-        triplets = fusion.with_external(triplets, external[1])
-    return evaluate(triplets.fuse(weights), test.truth, unseen=experiment.unseen or None)
+        joined = [fusion.with_external(batch, external[0]) for batch in validated.batches]
+        weights = _fit(experiment, joined) if len(external[0].scores) else None
+    truth, pipeline = Truth.from_records(test.records, vocabulary), pipeline.changed(fusion=own)
+
+    def tested(pipeline: Pipeline) -> tuple[list[fusion.Scores], np.ndarray]:
+        batches, _, cut = score(pipeline, test, images)
+        return [fusion.with_external(b, external[1]) if external else b for b in batches], cut
+
+    def metric(batches: list[fusion.Scores], weights: fusion.Weights) -> Any:
+        return measure(batches, truth, weights, pipeline.model.gain(weights), experiment.unseen)
+
+    batches, cut = tested(pipeline)
+    defaults = batches[0].defaults if batches else {}
+    weights, unruled, validation, part_states = weights or defaults, None, None, None
+    if report and has_rule(pipeline.model.rules).any():
+        ones = pipeline.changed(rules=np.ones_like(pipeline.model.rules))
+        unruled = metric(tested(ones)[0], weights).compute()
+    if labels.validation:
+        validation = _headline(measure(validated.batches, labels.validation_truth, own).compute())
+    if labels.has_states and validated.people:
+        people = PersonStates(*map(np.concatenate, zip(*validated.people, strict=True)))
+        records = [experiment.train_split.records[image] for image in labels.validation]
+        part_states = evaluate_part_states(people, records, vocabulary)
+    fused, pieces = metric(batches, weights), fusion.pieces(defaults)
+    return pipeline.model, Results(
+        test=fused.compute(),
+        predictions=Predictions.concatenate(fused.batches),
+        truth=truth,
+        attention=np.concatenate([np.zeros((0, len(PARTS)), "f"), *(b.attention for b in batches)]),
+        photograph=test.photograph,
+        rules=pipeline.model.rules,
+        without_rules=unruled,
+        validation=validation,
+        part_states=part_states,
+        pieces={name: _headline(metric(batches, own).compute()) for name, own in pieces.items()},
+        fusion=dict(weights),
+        sources={
+            "boxes": "the dataset's detections" if test.has_detections else options.detector.name,
+            "poses": "the dataset's keypoints"
+            if test.has_poses
+            else options.detector.pose or "none",
+            "rules": options.rules.table + ", shuffled" * options.rules.shuffle,
+        },
+        cut_by_caps=dict(zip(("people", "objects"), cut.tolist(), strict=True)),
+        synthetic=options.data.source == DEMO,
+        pairs_trained_on=labels.class_counts.tolist(),
+        history=history,
+    )
 
 
 def _headline(metrics: dict[str, Any]) -> dict[str, Any]:
-    return {setting: metrics[setting] for setting in _SETTINGS}
+    return {setting: metrics[setting] for setting in SETTINGS}
 
 
-def _fit(experiment: Experiment, triplets: fusion.Triplets) -> dict[str, float]:
-    weights = fusion.default_weights(triplets)
+def _fit(experiment: Experiment, batches: Sequence[fusion.Scores]) -> dict[str, float] | None:
     # A few-shot run may not learn from the fully labelled validation images either.
-    if not experiment.config.fusion.fit or experiment.config.data.pairs_per_verb:
-        return weights
-    hits = match(triplets.fuse(weights), experiment.validation_truth)
-    return fusion.fit_weights(
-        triplets, hits, ~np.isin(triplets.unscored.classes, experiment.unseen)
-    )
-
-
-def _person_states(scored: ScoredPairs) -> PersonStates:
-    """A person is in a state as surely as in the likeliest of their interactions."""
-    candidates, logits = scored
-    pair_scores = expit(logits.interactiveness) * candidates.detector_scores.prod(1)
-    keys = np.column_stack([candidates.images, candidates.boxes[:, 0]])
-    people, owners = np.unique(keys, axis=0, return_inverse=True)
-    scores = np.zeros((len(people), logits.states.shape[1]), np.float32)
-    np.maximum.at(scores, owners, expit(logits.states) * pair_scores[:, None])
-    return PersonStates(people[:, 0].astype(int), people[:, 1:], scores)
+    if not (batches and experiment.settings.fusion.fit) or experiment.settings.data.pairs_per_verb:
+        return None
+    truth, defaults = experiment.labels.validation_truth, batches[0].defaults
+    predictions = Predictions.concatenate(measure(batches, truth).batches)
+    counted = ~np.isin(predictions.classes, experiment.unseen)
+    columns = {
+        name: np.concatenate([b.columns[name] for b in batches])[counted] for name in defaults
+    }
+    return fusion.fit_weights(defaults, columns, match(predictions, truth)[counted])

@@ -1,217 +1,203 @@
-"""An experiment: its data, rules and network, and its one or two stages of training."""
+"""Puts a run together: its inputs, its untrained Pipeline, and one or two phases of training."""
 
 import functools
 import logging
-from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from clu import parameter_overview
 from etils import epath
 from flax import nnx
-from jaxtyping import Float
-from ml_collections import ConfigDict
-from tqdm import tqdm
 
-from rbpasta_jax import cluster
-from rbpasta_jax.data.canvas import Canvases
+from rbpasta_jax import cluster, migrations, register
+from rbpasta_jax.configs import default
+from rbpasta_jax.content import content_key
 from rbpasta_jax.data.folders import cache_dir
-from rbpasta_jax.data.store import Store, content_key, tree_from_bytes, tree_to_bytes
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.zero_shot import unseen_classes
-from rbpasta_jax.evaluation.clu_metric import MeanAveragePrecision
-from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.captions import CaptionMatcher, Matches, caption_vectors
-from rbpasta_jax.inference.features import FeatureExtractor
-from rbpasta_jax.inference.scoring import ScoredPairs, Scorer
-from rbpasta_jax.models.gate import RuleGate, shuffle_rows
-from rbpasta_jax.models.network import Network, load_encoder, new_network, word_vectors
+from rbpasta_jax.inference.boxes import available_pose_model
+from rbpasta_jax.inference.cache import cached
+from rbpasta_jax.inference.captions import EmbedPhrases, captions_of
+from rbpasta_jax.inference.model import Model
+from rbpasta_jax.inference.pipeline import Pipeline
+from rbpasta_jax.models.gate import shuffle_rows
+from rbpasta_jax.models.network import (
+    Network,
+    backbone_fingerprint,
+    load_encoder,
+    new_heads,
+    word_vectors,
+)
 from rbpasta_jax.models.weights import named_arrays
 from rbpasta_jax.pretrained import siglip
-from rbpasta_jax.pretrained.hub import weights_fingerprint
+from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
 from rbpasta_jax.rules.per_image import load_image_rules
 from rbpasta_jax.rules.table import load_table
+from rbpasta_jax.settings import Data, Settings
 from rbpasta_jax.training import workdir
 from rbpasta_jax.training.batches import Batches
 from rbpasta_jax.training.checkpoints import History
-from rbpasta_jax.training.loop import Stage, train_stage
-from rbpasta_jax.training.losses import LOSSES, PRETRAINING_LOSSES
-from rbpasta_jax.training.splits import FeatureSource, Split, open_dataset
-
-_BATCHES_AT_A_TIME = 64
+from rbpasta_jax.training.labels import read_labels
+from rbpasta_jax.training.loop import Phase, train_phase
+from rbpasta_jax.training.losses import PRETRAINING_LOSSES
+from rbpasta_jax.training.rows import Rows, training_scenes
+from rbpasta_jax.training.scoring import measure, score
+from rbpasta_jax.training.splits import Split, open_dataset
+from tfds_hicodet.dataset import Dataset
 
 log = logging.getLogger(__name__)
+
+
+class Inputs:
+    """Reads each file once, however many runs of a study ask for it."""
+
+    def __init__(self) -> None:
+        self._dataset, self.split = functools.cache(open_dataset), functools.cache(Split)
+        self.table, self.image_rules = (
+            functools.cache(load_table),
+            functools.cache(load_image_rules),
+        )
+        self.unseen, self.encoder = functools.cache(unseen_classes), functools.cache(load_encoder)
+
+    def dataset_of(self, data: Data) -> Dataset:
+        return self._dataset(data._replace(pairs_per_verb=0, validation_fold=0, unseen=""))
+
+
+def settle_poses(wanted: str, before: str | None) -> str:
+    """Whether the default pose model can be had is asked once, by one host, for the whole run."""
+    if wanted == default.get_config().detector.pose and before is None:
+        wanted = cluster.gather(available_pose_model(wanted) if cluster.is_writer() else "")[0]
+    elif wanted == default.get_config().detector.pose and not before:
+        return ""
+    return wanted if wanted and model_folder(wanted) else ""
 
 
 class Experiment:
     """Construction reads and checks the inputs; the slow work waits until it is needed."""
 
-    def __init__(self, config: ConfigDict) -> None:
-        self.config, self.dataset = config, open_dataset(config.data)
-        self.vocabulary = vocabulary = self.dataset.vocabulary
-        self.unseen = unseen_classes(config.data.unseen, vocabulary) if config.data.unseen else ()
-        table = load_table(config.rules.table, vocabulary)
-        if config.rules.shuffle:
-            table = shuffle_rows(table, config.seed)
-        self.gate = RuleGate(table, vocabulary, evidence=config.rules.evidence)
-        self.dtype = cluster.compute_dtype(config.model.dtype)
-        self.encoder = load_encoder(config.backbone, self.dtype)
-        self.canvases = Canvases(config.backbone.canvas, self.encoder.backbone.stride)
-        if config.fusion.caption_model:
-            siglip.check(config.fusion.caption_model)
-        self.train_split = Split(self.dataset, "train", config, self.unseen)
-        self.selection = self.train_split.selection
-        path, names = config.rules.per_image, self.train_split.names
-        self._image_rules = load_image_rules(path, vocabulary, names) if path else {}
-        self._frozen_features: dict[str, FeatureSource] = {}
+    def __init__(
+        self, settings: Settings, inputs: Inputs | None = None, stored: dict[str, Any] | None = None
+    ) -> None:
+        """`stored` is the identity of the run that this one goes on with."""
+        inputs, settings = inputs or Inputs(), migrations.as_started(settings, stored)
+        data, rules = settings.data, settings.rules
+        self.dataset = inputs.dataset_of(data)
+        self.train_split, self.test_split = (
+            inputs.split(self.dataset, n) for n in ("train", "test")
+        )
+        vocabulary, records = self.dataset.vocabulary, self.train_split.records
+        self.unseen = inputs.unseen(data.unseen, vocabulary) if data.unseen else ()
+        self.labels = read_labels(records, vocabulary, data, self.unseen, settings.seed)
+        table, names = inputs.table(rules.table, vocabulary), tuple(r.name for r in records)
+        self._image_rules = (
+            inputs.image_rules(rules.per_image, vocabulary, names) if rules.per_image else {}
+        )
+        self.given_pose_model = settings.detector.pose
+        if not (self.train_split.has_poses and self.test_split.has_poses):
+            before = migrations.pose_model(stored, settings, self.dataset)
+            settings = settings.changed(
+                {"detector.pose": settle_poses(self.given_pose_model, before)}
+            )
+        for name in settings.train.losses:
+            register.loss[name]
+        encoder = inputs.encoder(settings.backbone, cluster.compute_dtype(settings.model.dtype))
+        tables: dict[str, np.ndarray] = {}
+        cache = cache_dir(data)
+        if caption_model := settings.fusion.caption_model:
+            siglip.check(caption_model)
+            vectors = cached(EmbedPhrases(caption_model), captions_of(vocabulary), cache)
+            tables["captions"] = np.concatenate(vectors)
+        counts = migrations.counts_for_scarcity(self.labels.class_counts, vocabulary, stored)
+        words = word_vectors(settings.model.language, vocabulary)
+        heads = new_heads(settings, vocabulary, counts, encoder, words)
+        table = shuffle_rows(table, settings.seed) if rules.shuffle else table
+        self.settings, shared = settings, settings.train.pretrain_dir
+        self.pretraining = workdir.absolute(shared) if shared else None
+        self.untrained = Pipeline(Model(settings, vocabulary, table, tables, heads, encoder), cache)
 
-    @functools.cached_property
-    def test_split(self) -> Split:
-        return Split(self.dataset, "test", self.config)
-
-    @functools.cached_property
-    def validation_truth(self) -> Truth:
-        records = map(self.train_split.record, self.selection.validation)
-        return Truth.from_records(records, self.vocabulary).without(self.unseen)
-
-    @functools.cached_property
-    def caption_vectors(self) -> Float[np.ndarray, "classes width"] | None:
-        model, vocabulary = self.config.fusion.caption_model, self.vocabulary
-        if not model:
-            return None
-        key = content_key(model=weights_fingerprint(model), classes=vocabulary.class_names)
-        folder = cache_dir(self.config.data) / f"phrases-{key}"
-        return Store(
-            folder, 1, 0, lambda _: [caption_vectors(model, vocabulary)], "class captions"
-        )[0]
-
-    def caption_matches(self, split: Split, images: Sequence[int]) -> list[Matches]:
-        """Empty without a caption model. Training needs none, so most images never get any."""
-        if self.caption_vectors is None:
-            return []
-        matcher = CaptionMatcher(self.caption_vectors, self.vocabulary, self.config)
-        return split.cached_matches(matcher, images)
-
-    def identity(self) -> dict[str, Any]:
+    def identity(self, *, with_rules: bool = True) -> dict[str, Any]:
         """Everything that shapes the trained weights."""
+        model, split, pose = self.untrained.model, self.train_split, self.settings.detector.pose
         image_rules = sorted((*key, rule.tolist()) for key, rule in self._image_rules.items())
-        return {
-            "vocabulary": content_key(**self.vocabulary.to_json()),
-            **workdir.settings_that_matter(self.config),
-            "training data": self.train_split.key,
+        identity = {
+            "vocabulary": content_key(**model.vocabulary.to_json()),
+            **workdir.settings_that_matter(self.settings),
+            "training data": self.dataset.fingerprint("train"),
+            "detector": "" if split.has_detections else self.untrained.find_boxes.identity(),
+            "poses": "" if split.has_poses else pose and weights_fingerprint(pose),
+            workdir.POSE_MODEL: None if split.has_poses and self.test_split.has_poses else pose,
             "withheld classes": sorted(map(int, self.unseen)),
-            "backbone": weights_fingerprint(self.config.backbone.name),
-            "rule table": content_key(table=self.gate.table.tolist()),
+            "backbone": backbone_fingerprint(self.settings.backbone, model.encoder),
+            "rule table": content_key(table=model.rules.tolist()),
             "table of per-image rules": content_key(rules=image_rules),
         }
+        return {key: value for key, value in identity.items() if with_rules or "rule" not in key}
 
-    def new_network(self) -> Network:
-        words = word_vectors(self.config.model.language, self.vocabulary)
-        counts = self.selection.class_counts
-        return new_network(self.config, self.vocabulary, counts, self.encoder, words, self.dtype)
+    @functools.cached_property
+    def _scenes(self) -> dict[int, Any]:
+        return training_scenes(self.untrained, self.train_split, self.labels)
+
+    def network(self) -> Network:
+        model = self.untrained.model
+        return Network(model.heads, model.encoder if self.settings.backbone.trainable else None)
 
     def batches(self, *, with_rules: bool = True) -> Batches:
-        config = self.config
+        model, options = self.untrained.model, self.settings
         labeller = Labeller(
-            self.vocabulary,
-            self.selection.class_counts,
-            has_states=self.train_split.has_states,
-            weigh_rare_classes=config.train.weigh_rare_classes,
-            soft_matches=config.train.soft_matches,
-            class_rules=self.gate.table if with_rules and config.rules.supervise else None,
+            model.vocabulary,
+            self.labels.class_counts,
+            has_states=self.labels.has_states,
+            weigh_rare_classes=options.train.weigh_rare_classes,
+            soft_matches=options.train.soft_matches,
+            class_rules=model.rules if with_rules and options.rules.supervise else None,
             image_rules=self._image_rules if with_rules else {},
         )
-        features = None if config.backbone.trainable else self.features(self.train_split)
-        return Batches(self.train_split, features, self.selection, labeller, self.canvases, config)
+        return Batches(
+            Rows(self.untrained, self.train_split, self._scenes, self.labels, labeller), options
+        )
 
-    def train(self, folder: epath.Path) -> tuple[Network, History]:
-        train, identity = self.config.train, self.identity()
-        workdir.check_identity(folder, identity)
-        network, batches = self.new_network(), self.batches()
+    def train(self, folder: epath.Path) -> tuple[Pipeline, History]:
+        """The caller has claimed the folder."""
+        train, network, batches = self.settings.train, self.network(), self.batches()
+        gate = self.untrained.gate
         log.info(
             "Training %s weights on %d images; %d more are for validation.",
             f"{parameter_overview.count_parameters(named_arrays(network, nnx.Param)):,.0f}",
-            batches.images_per_epoch,
-            len(self.selection.validation),
+            len(self._scenes),
+            len(self.labels.validation),
         )
         steps = train.pretrain_steps
         steps = round(train.pretrain_epochs * batches.steps_per_epoch) if steps is None else steps
-        if steps and self.train_split.has_states:
-            first = folder / workdir.PRETRAINING
-            if train.pretrain_dir:
-                first = workdir.absolute(train.pretrain_dir)
-                # No rule reaches the first stage, so runs with different rules can share it.
-                workdir.check_identity(
-                    first, {k: v for k, v in identity.items() if "rule" not in k}
-                )
-            stage = Stage("pre-training", first, steps, PRETRAINING_LOSSES, None)
-            unruled = self.batches(with_rules=False)
-            network, _ = train_stage(stage, network, self.gate, unruled, self.config)
+        if steps and self.labels.has_states:
+            first = self.pretraining or folder / workdir.PRETRAINING
+            if self.pretraining:
+                # No rule reaches the first phase, so runs with different rules can share it.
+                self.claim(first, self.identity(with_rules=False))
+            phase = Phase("pre-training", first, steps, PRETRAINING_LOSSES, None)
+            network, _ = train_phase(
+                phase, network, gate, self.batches(with_rules=False), self.settings
+            )
         elif steps:
             log.info("The dataset has no part-state labels, so there is no pre-training stage.")
         steps = max(round(train.epochs * batches.steps_per_epoch), train.min_steps)
-        validate = self._validate if self.selection.validation.size else None
-        stage = Stage(
-            "training", folder, steps if train.steps is None else train.steps, LOSSES, validate
+        validate = self._validate if self.labels.validation else None
+        phase = Phase(
+            "training", folder, steps if train.steps is None else train.steps, None, validate
         )
-        return train_stage(stage, network, self.gate, batches, self.config)
+        network, history = train_phase(phase, network, gate, batches, self.settings)
+        return self._with(network), history
 
-    def score(
-        self,
-        network: Network,
-        split: Split,
-        images: Sequence[int],
-        *,
-        states: bool = False,
-        gate: RuleGate | None = None,
-    ) -> ScoredPairs:
-        """Each host scores its share, and all get the whole. Images are numbered by position."""
-        features, scorer = (
-            self.features(split, network),
-            Scorer(network.heads, gate or self.gate, self.config),
+    def claim(self, folder: epath.Path, identity: dict[str, Any]) -> None:
+        stored = workdir.stored_identity(folder)
+        workdir.claim(
+            folder, identity, migrations.identity(stored, identity, self.settings, self.dataset)
         )
-        share = np.array_split(np.arange(len(images)), jax.process_count())[jax.process_index()]
-        size, pieces = _BATCHES_AT_A_TIME * cluster.rows_at_a_time(), []
-        # A host without a share scores one image for the shapes, and keeps none of it.
-        work = share if share.size else np.arange(1)
-        quiet = not cluster.is_writer()
-        with tqdm(
-            total=len(work), desc="scoring", unit="image", disable=quiet, delay=2
-        ) as progress:
-            for numbers in np.split(work, range(size, len(work), size)):
-                indices = [images[number] for number in numbers]
-                candidates, logits = scorer(
-                    numbers.tolist(), list(map(split.scene, indices)), features(indices)
-                )
-                logits = logits if states else logits._replace(states=logits.states[:, :0].copy())
-                pieces.append(ScoredPairs(candidates, logits))
-                progress.update(len(numbers))
-        own = jax.tree.map(
-            lambda array: array if share.size else array[:0], ScoredPairs.concatenate(pieces)
-        )
-        if jax.process_count() == 1:
-            return own
-        gathered = cluster.gather_bytes(tree_to_bytes(own))
-        return ScoredPairs.concatenate([tree_from_bytes(data, own) for data in gathered])
+
+    def _with(self, network: Network) -> Pipeline:
+        encoder = network.encoder or self.untrained.model.encoder
+        return self.untrained.changed(heads=network.heads, encoder=encoder)
 
     def _validate(self, network: Network) -> dict[str, float | None]:
-        split, images = self.train_split, self.selection.validation.tolist()
-        scored, captions = self.score(network, split, images), self.caption_matches(split, images)
-        triplets = fusion.list_triplets(scored, self.vocabulary, captions)
-        predictions = triplets.fuse(fusion.default_weights(triplets))
-        metric = MeanAveragePrecision.from_model_output(
-            predictions=predictions, truth=self.validation_truth
-        )
-        return {f"validation_{name}": value for name, value in metric.compute()["default"].items()}
-
-    def features(self, split: Split, network: Network | None = None) -> FeatureSource:
-        if network and network.encoder:
-            return split.live_features(FeatureExtractor(network.encoder, self.config))
-        if split.name not in self._frozen_features:
-            source = (
-                split.cached_features if self.config.data.cache_features else split.live_features
-            )
-            self._frozen_features[split.name] = source(FeatureExtractor(self.encoder, self.config))
-        return self._frozen_features[split.name]
+        scored = score(self._with(network), self.train_split, self.labels.validation)
+        metrics = measure(scored.batches, self.labels.validation_truth).compute()
+        return {f"validation_{name}": value for name, value in metrics["default"].items()}

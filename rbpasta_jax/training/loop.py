@@ -1,4 +1,4 @@
-"""One stage of training: resume, step, log, validate and save."""
+"""One phase of training: resume, step, log, validate and save."""
 
 import collections
 import contextlib
@@ -15,18 +15,18 @@ import jax
 import numpy as np
 from etils import epath
 from jax.experimental import multihost_utils
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from rbpasta_jax import cluster
 from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.network import Network
 from rbpasta_jax.models.weights import with_arrays
+from rbpasta_jax.settings import Settings
 from rbpasta_jax.training.batches import Batch, Batches
 from rbpasta_jax.training.checkpoints import Checkpoints, History, non_finite
 from rbpasta_jax.training.events import EventWriter
 from rbpasta_jax.training.optimizer import make_optimizer
-from rbpasta_jax.training.step import LossMetrics, TrainState, TrainStep
+from rbpasta_jax.training.step import TrainState, TrainStep
 
 CHECKPOINTS = "checkpoints"
 _PROFILED = range(10, 15)
@@ -36,61 +36,53 @@ _STEPS_TAKEN = itertools.count()
 log = logging.getLogger(__name__)
 
 
-class Stage(NamedTuple):
+class Phase(NamedTuple):
     name: str
     folder: epath.Path
     steps: int
-    losses: Sequence[str]
+    losses: Sequence[str] | None  # of train.losses; None for all
     validate: Callable[[Network], dict[str, float | None]] | None
 
 
-def train_stage(
-    stage: Stage, network: Network, gate: RuleGate, batches: Batches, config: ConfigDict
+def train_phase(
+    phase: Phase, network: Network, gate: RuleGate, batches: Batches, config: Settings
 ) -> tuple[Network, History]:
     """Returns the trained network, with its weights on the host, and the logged figures."""
     train, mesh = config.train, cluster.make_mesh(config.cluster.model_axis)
-    optimizer = make_optimizer(train, stage.steps, batches.steps_per_epoch)
-    step_function = TrainStep(
-        network,
-        gate,
-        optimizer,
-        mesh,
-        losses=stage.losses,
-        accumulate=train.accumulate,
-        detector_prior=train.detector_prior,
-    )
+    optimizer = make_optimizer(train, phase.steps, batches.steps_per_epoch)
+    step_function = TrainStep(network, gate, optimizer, mesh, train, phase.losses)
     state, constants = step_function.initial_state(), step_function.constants(config.seed)
-    validated_steps = np.linspace(0, stage.steps, train.validations + 1).astype(int).tolist()
+    validated_steps = np.linspace(0, phase.steps, train.validations + 1).astype(int).tolist()
 
     def trained(state: TrainState) -> Network:
         return with_arrays(network, cluster.to_host(state.weights))
 
     def validation(step: int, state: TrainState) -> dict[str, float | None]:
         due = train.validations and step in validated_steps
-        return stage.validate(trained(state)) if stage.validate and due else {}
+        return phase.validate(trained(state)) if phase.validate and due else {}
 
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(
-            contextlib.closing(Checkpoints(stage.folder / CHECKPOINTS))
+            contextlib.closing(Checkpoints(phase.folder / CHECKPOINTS))
         )
-        events = stack.enter_context(contextlib.closing(EventWriter(stage.folder)))
+        events = stack.enter_context(contextlib.closing(EventWriter(phase.folder)))
         if restored := checkpoints.restore(state):
             first, state, history = restored
-            log.info("Resuming %s at step %d of %d.", stage.name, first, stage.steps)
+            log.info("Resuming %s at step %d of %d.", phase.name, first, phase.steps)
         else:
             first, history = 0, [{"step": 0, **validation(0, state)}]
             events.write(history[0])
         is_preempted = stack.enter_context(_preemption())
-        quiet = not cluster.is_writer() or first == stage.steps
+        quiet = not cluster.is_writer() or first == phase.steps
         progress = stack.enter_context(
-            tqdm(desc=stage.name, initial=first, total=stage.steps, unit="step", disable=quiet)
+            tqdm(desc=phase.name, initial=first, total=phase.steps, unit="step", disable=quiet)
         )
-        stream = _Timed(batches.stream(range(first, stage.steps), mesh))
+        stream = _Timed(batches.stream(range(first, phase.steps), mesh))
         in_flight: collections.deque[jax.Array] = collections.deque(maxlen=_STEPS_AHEAD)
-        for step in range(first + 1, stage.steps + 1):
+        for step in range(first + 1, phase.steps + 1):
             if train.profile and step == first + _PROFILED.start:
                 profile = stack.enter_context(contextlib.ExitStack())
-                profile.enter_context(jax.profiler.trace(str(stage.folder)))
+                profile.enter_context(jax.profiler.trace(str(phase.folder)))
             state = step_function.run(state, constants, next(stream), np.int32(step))
             if train.profile and step == first + _PROFILED.stop:
                 jax.block_until_ready(state)
@@ -99,18 +91,20 @@ def train_stage(
             in_flight.append(state.metrics.loss.count.copy())
             in_flight[0].block_until_ready()
             progress.update()
-            if step % train.log_every == 0 or step in (stage.steps, *validated_steps):
+            if step % train.log_every == 0 or step in (phase.steps, *validated_steps):
                 losses = {k: float(v) for k, v in jax.device_get(state.metrics).compute().items()}
                 if not math.isfinite(losses["loss"]):
                     raise non_finite(step)
-                state = state._replace(metrics=cluster.shard_weights(LossMetrics.empty(), mesh))
+                state = state._replace(
+                    metrics=cluster.shard_weights(step_function.metrics.empty(), mesh)
+                )
                 timing = stream.rates()
                 history.append({"step": step, **losses, **validation(step, state)})
                 events.write(history[-1] | timing)
                 progress.set_postfix(loss=losses["loss"], input_wait=f"{timing['input_wait']:.0%}")
                 stream.restart()
             stopping = is_preempted()
-            if stopping or step % train.checkpoint_every == 0 or step == stage.steps:
+            if stopping or step % train.checkpoint_every == 0 or step == phase.steps:
                 checkpoints.save(step, state, history)
             if stopping:
                 log.warning("Stopping on SIGTERM at step %d. The same command resumes.", step)

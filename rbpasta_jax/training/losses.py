@@ -4,13 +4,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from optax.losses import sigmoid_binary_cross_entropy as cross_entropy
 
+from rbpasta_jax import register
 from rbpasta_jax.data.layout import Layout
 from rbpasta_jax.data.targets import Targets
 from rbpasta_jax.models.instance import judges_pairs
 from rbpasta_jax.models.layers import per_pair
 from rbpasta_jax.models.pastanet import Logits
 
-LOSSES = ("classes", "interactiveness", "attention", "states")
 PRETRAINING_LOSSES = ("attention", "states")
 
 
@@ -33,21 +33,36 @@ def with_detector_prior(logits: Logits, layout: Layout) -> Logits:
     return logits._replace(streams=streams)
 
 
-def summed_losses(logits: Logits, targets: Targets) -> dict[str, Float[Array, ""]]:
-    def total(outputs: Array, labels: Array, counted: Array, weights: Array | float = 1) -> Array:
-        losses = weights * cross_entropy(outputs, labels.astype(jnp.float32))
-        return jnp.sum(losses, where=(targets.counts & counted)[..., None])
+@register.loss("classes")
+def classes(logits: Logits, targets: Targets) -> Float[Array, ""]:
+    return jnp.stack(
+        [
+            _total(
+                own,
+                targets.classes,
+                targets.counts & (targets.interacts | judges_pairs(name)),
+                targets.class_weights,
+            )
+            for name, own in logits.streams.items()
+        ]
+    ).sum()
 
-    streams = [
-        total(
-            stream, targets.classes, targets.interacts | judges_pairs(name), targets.class_weights
-        )
-        for name, stream in logits.streams.items()
-    ]
-    interactiveness = logits.interactiveness[..., None], targets.interacts[..., None]
-    return {
-        "classes": sum(streams[1:], streams[0]),
-        "interactiveness": total(*interactiveness, targets.counts),
-        "attention": total(logits.attention, targets.attention, targets.has_attention, 0.3),
-        "states": total(logits.states, targets.states, targets.has_states, 0.3),
-    }
+
+@register.loss("interactiveness")
+def interactiveness(logits: Logits, targets: Targets) -> Float[Array, ""]:
+    return _total(logits.interactiveness[..., None], targets.interacts[..., None], targets.counts)
+
+
+@register.loss("attention", weight=0.3)
+def attention(logits: Logits, targets: Targets) -> Float[Array, ""]:
+    return _total(logits.attention, targets.attention, targets.counts & targets.has_attention)
+
+
+@register.loss("states", weight=0.3)
+def states(logits: Logits, targets: Targets) -> Float[Array, ""]:
+    return _total(logits.states, targets.states, targets.counts & targets.has_states)
+
+
+def _total(outputs: Array, labels: Array, counted: Array, weights: Array | float = 1) -> Array:
+    losses = weights * cross_entropy(outputs, labels.astype(jnp.float32))
+    return jnp.sum(losses, where=counted[..., None])

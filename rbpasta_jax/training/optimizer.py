@@ -5,13 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from ml_collections import ConfigDict
+
+from rbpasta_jax import settings
 
 _FIRST_PERIOD_EPOCHS = 2
 _WARM_UP_SHARE = 0.05
 
 
-def learning_rate(train: ConfigDict, steps: int, steps_per_epoch: int) -> optax.Schedule:
+def learning_rate(train: settings.Train, steps: int, steps_per_epoch: int) -> optax.Schedule:
     if train.optimizer == "adamw":
         warm_up = int(steps * _WARM_UP_SHARE)
         start = 0.0 if warm_up else train.learning_rate
@@ -30,7 +31,7 @@ def learning_rate(train: ConfigDict, steps: int, steps_per_epoch: int) -> optax.
 
 
 def make_optimizer(
-    train: ConfigDict, steps: int, steps_per_epoch: int
+    train: settings.Train, steps: int, steps_per_epoch: int
 ) -> optax.GradientTransformation:
     schedule = learning_rate(train, steps, steps_per_epoch)
     if train.optimizer == "adamw":

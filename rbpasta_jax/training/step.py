@@ -1,5 +1,6 @@
 """The one jitted, donating, sharded training step."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,23 +12,26 @@ from clu import metrics
 from flax import nnx
 from jax.sharding import Mesh
 
-from rbpasta_jax import cluster
+from rbpasta_jax import cluster, register, settings
 from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.network import Network
 from rbpasta_jax.models.weights import named_arrays, with_arrays
 from rbpasta_jax.training.batches import Batch
-from rbpasta_jax.training.losses import LOSSES, count_positives, summed_losses, with_detector_prior
+from rbpasta_jax.training.losses import count_positives, with_detector_prior
 
 Weights = dict[str, jax.Array]
-LossMetrics: Any = metrics.Collection.create(
-    **{name: metrics.Average.from_output(name) for name in ("loss", *LOSSES)}
-)
+
+
+@functools.cache
+def _loss_metrics(names: tuple[str, ...]) -> Any:
+    averages = {name: metrics.Average.from_output(name) for name in ("loss", *names)}
+    return metrics.Collection.create(**averages)
 
 
 class TrainState(NamedTuple):
     weights: Weights
     optimizer: optax.OptState
-    metrics: Any  # a LossMetrics, since the last log
+    metrics: Any  # a CLU collection of the losses since the last log
 
 
 class Constants(NamedTuple):
@@ -44,14 +48,18 @@ class TrainStep:
         gate: RuleGate,
         optimizer: optax.GradientTransformation,
         mesh: Mesh,
-        *,
-        losses: Sequence[str] = LOSSES,
-        accumulate: int = 1,
-        detector_prior: bool = False,
+        train: settings.Train,
+        summed: Sequence[str] | None = None,
     ) -> None:
         self._network, self._gate, self._optimizer = network, gate, optimizer
-        self._mesh, self._losses, self._accumulate = mesh, losses, accumulate
-        self._detector_prior = detector_prior
+        self._mesh, self._losses, self._accumulate = (
+            mesh,
+            {name: register.loss[name] for name in train.losses},
+            train.accumulate,
+        )
+        self._detector_prior = train.detector_prior
+        self._summed = [name for name in train.losses if summed is None or name in summed]
+        self.metrics = _loss_metrics(train.losses)
         shapes = jax.eval_shape(self._start, named_arrays(network, nnx.Param))
         self.shardings = jax.tree.map(
             lambda leaf: cluster.weight_sharding(mesh, leaf.shape), shapes
@@ -90,7 +98,7 @@ class TrainStep:
         return Constants(named_arrays(self._network, nnx.Not(nnx.Param)), jax.random.PRNGKey(seed))
 
     def _start(self, weights: Weights) -> TrainState:
-        return TrainState(weights, self._optimizer.init(weights), LossMetrics.empty())
+        return TrainState(weights, self._optimizer.init(weights), self.metrics.empty())
 
     def _step(self, state: TrainState, constants: Constants, batch: Batch, step: Any) -> TrainState:
         positives, key = count_positives(batch.targets), jax.random.fold_in(constants.key, step)
@@ -107,10 +115,10 @@ class TrainStep:
             if self._detector_prior:
                 logits = with_detector_prior(logits, piece.layout)
             terms = {
-                name: total / positives
-                for name, total in summed_losses(logits, piece.targets).items()
+                name: term.weight * term.make(logits, piece.targets) / positives
+                for name, term in self._losses.items()
             }
-            total = jnp.stack([terms[name] for name in self._losses]).sum()
+            total = jnp.stack([terms[name] for name in self._summed]).sum()
             return total, terms | {"loss": total}
 
         def gradient(piece: Batch, key: jax.Array) -> tuple[Weights, Weights]:
@@ -121,7 +129,7 @@ class TrainStep:
         else:
             gradients, terms = self._sum_over_pieces(gradient, batch, key)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.weights)
-        seen = state.metrics.merge(LossMetrics.single_from_model_output(**terms))
+        seen = state.metrics.merge(self.metrics.single_from_model_output(**terms))
         return TrainState(optax.apply_updates(state.weights, updates), optimizer, seen)
 
     def _sum_over_pieces(self, gradient: Any, batch: Batch, key: jax.Array) -> Any:

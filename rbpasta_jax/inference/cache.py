@@ -1,0 +1,76 @@
+"""The one way in which work is known to be done: a file for each input of each stage."""
+
+import contextlib
+import hashlib
+import zlib
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+import safetensors.numpy
+from etils import epath
+
+from rbpasta_jax.content import content_key
+from rbpasta_jax.inference.photograph import Photograph
+from tfds_hicodet.files import write_atomically
+
+Arrays = tuple[np.ndarray, ...]
+
+
+class Stage(Protocol):
+    """A pure function of a batch. It is given pixels, boxes or phrases, and never a label."""
+
+    name: str
+    version: int  # raise it with any change to what the stage computes
+
+    def fingerprint(self) -> Any:
+        """Its settings and weights, as JSON."""
+
+    def __call__(self, inputs: Sequence[Any], /) -> Sequence[Arrays]: ...
+
+
+def _to_bytes(arrays: Sequence[np.ndarray]) -> bytes:
+    """As safetensors, which has no checksum of its own."""
+    named = {str(index): np.ascontiguousarray(array) for index, array in enumerate(arrays)}
+    return safetensors.numpy.save(named | {"crc32": _checksum(list(named.values()))})
+
+
+def _from_bytes(data: bytes) -> Arrays:
+    named = safetensors.numpy.load(data)
+    arrays = tuple(named[str(index)] for index in range(len(named) - 1))
+    if named["crc32"] != _checksum(arrays):
+        raise safetensors.SafetensorError("wrong checksum")
+    return arrays
+
+
+def cached(stage: Stage, inputs: Sequence[Any], root: epath.Path | None) -> list[Arrays]:
+    """Computes only what `root` lacks or holds damaged. Hosts and jobs may share a root."""
+    if not inputs or root is None:
+        return list(stage(inputs)) if inputs else []
+    folder = root / f"{stage.name}-{content_key(version=stage.version, of=stage.fingerprint())}"
+    paths = [folder / key[:2] / f"{key[2:]}.safetensors" for key in map(_key, inputs)]
+    found = {}
+    for index, path in enumerate(paths):
+        with contextlib.suppress(FileNotFoundError, KeyError, safetensors.SafetensorError):
+            found[index] = _from_bytes(path.read_bytes())
+    if missing := [index for index in range(len(paths)) if index not in found]:
+        for index, arrays in zip(missing, stage([inputs[i] for i in missing]), strict=True):
+            found[index] = tuple(arrays)
+            write_atomically(paths[index], _to_bytes(arrays))
+    return [found[index] for index in range(len(paths))]
+
+
+def _key(item: Any) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(item):
+        array = np.asarray(leaf.digest if isinstance(leaf, Photograph) else leaf)
+        digest.update(repr((array.shape, array.dtype.str)).encode() + array.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _checksum(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(repr((array.shape, array.dtype.str)).encode() + array.tobytes(), total)
+    return np.array([total], np.uint32)

@@ -1,0 +1,34 @@
+"""What the trained heads say."""
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import log_expit
+
+from rbpasta_jax import register
+from rbpasta_jax.inference.triplets import Triplets
+from rbpasta_jax.models.pastanet import PART_STREAM
+
+
+@register.factor(PART_STREAM, weight=0.5)
+def parts(triplets: Triplets) -> Float[np.ndarray, " rows"]:
+    return _streams(triplets)[PART_STREAM]
+
+
+@register.factor("instance", weight=0.5)
+def instance(triplets: Triplets) -> dict[str, Float[np.ndarray, " rows"]]:
+    return {name: own for name, own in sorted(_streams(triplets).items()) if name != PART_STREAM}
+
+
+@register.factor("interactiveness", weight=0.25)
+def interactiveness(triplets: Triplets) -> Float[np.ndarray, " rows"]:
+    return log_expit(triplets.logits.interactiveness)[triplets.pairs]
+
+
+@register.factor("evidence")
+def evidence(triplets: Triplets) -> Float[np.ndarray, " rows"]:
+    return np.asarray(triplets.logits.evidence)[triplets.pairs, triplets.slots]
+
+
+def _streams(triplets: Triplets) -> dict[str, Float[np.ndarray, " rows"]]:
+    streams = triplets.logits.streams
+    return {name: log_expit(own[triplets.pairs, triplets.slots]) for name, own in streams.items()}

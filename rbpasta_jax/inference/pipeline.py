@@ -1,0 +1,141 @@
+"""The one way from photographs to scores. It never sees a label."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from etils import epath
+
+from rbpasta_jax import cluster, register
+from rbpasta_jax.batching import on_devices
+from rbpasta_jax.data.layout import Regions, region_boxes
+from rbpasta_jax.data.scenes import Scene, build_scene, choose_things
+from rbpasta_jax.data.slots import EMPTY, slot_classes
+from rbpasta_jax.inference import factors  # noqa: F401 (registers them)
+from rbpasta_jax.inference.boxes import FindBoxes, FindPoses, available_pose_model, named
+from rbpasta_jax.inference.cache import cached
+from rbpasta_jax.inference.captions import EmbedBoxes
+from rbpasta_jax.inference.features import DescribeRegions
+from rbpasta_jax.inference.model import Model
+from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.inference.scoring import run_heads
+from rbpasta_jax.inference.triplets import Triplets, list_candidates
+from rbpasta_jax.models.gate import RuleGate
+from tfds_hicodet.records import NO_POSES, Detections, Poses
+
+
+class Pipeline:
+    """Each network is loaded when it is first needed, which with a full `cache` is never."""
+
+    def __init__(self, model: Model, cache: epath.Path | None = None) -> None:
+        self.model, self._cache, options = model, cache, model.settings
+        self._dtype = dtype = cluster.compute_dtype(options.model.dtype)
+        self._factors = {name: register.factor[name] for name in options.fusion.factors}
+        self.gate = RuleGate(model.rules, model.vocabulary, evidence=options.rules.evidence)
+        self._find_poses = FindPoses(options.detector.pose, dtype)
+        self._describe = DescribeRegions(model.encoder, options.backbone, dtype)
+        self._embed = EmbedBoxes(options.fusion.caption_model, dtype)
+
+    def changed(self, **fields: Any) -> Self:
+        """With other fields of the model. The stages that they leave alone stay loaded."""
+        other = copy.copy(self)
+        other.model = model = dataclasses.replace(self.model, **fields)
+        vars(other).pop("_heads", None)
+        if model.encoder is not self.model.encoder:
+            other._describe = DescribeRegions(model.encoder, model.settings.backbone, self._dtype)
+        if "rules" in fields:
+            evidence = model.settings.rules.evidence
+            other.gate = RuleGate(model.rules, model.vocabulary, evidence=evidence)
+        return other
+
+    @functools.cached_property
+    def find_boxes(self) -> FindBoxes:
+        options = self.model.settings
+        return FindBoxes(options.detector, options.candidates.min_score, self._dtype)
+
+    @functools.cached_property
+    def _heads(self) -> Any:
+        return on_devices(self.model.heads)
+
+    def scenes(
+        self, photographs: Sequence[Photograph], extra: Sequence[Detections] | None = None
+    ) -> list[Scene]:
+        """`extra` is for training: boxes to add where the detector missed them."""
+        vocabulary, options = self.model.vocabulary, self.model.settings
+        bare = [photo for photo in photographs if photo.detections is None]
+        found = iter(cached(self.find_boxes, bare, self._cache) if bare else ())
+        boxes = [
+            (photo.detections or named(next(found), vocabulary.objects)).clipped(photo.size)
+            for photo in photographs
+        ]
+        poses = [photo.poses or NO_POSES for photo in photographs]
+        unposed = {}
+        for index, photo in enumerate(photographs):
+            if photo.poses is None and available_pose_model(options.detector.pose):
+                things, _ = choose_things(boxes[index], vocabulary, options.candidates)
+                unposed[index] = photo, things.boxes[things.objects == vocabulary.person]
+        estimated = cached(self._find_poses, list(unposed.values()), self._cache)
+        for index, arrays in zip(unposed, estimated, strict=True):
+            poses[index] = Poses(*arrays)
+        return [
+            build_scene(
+                photo.size,
+                boxes[i],
+                poses[i],
+                vocabulary,
+                options.candidates,
+                extra[i] if extra else None,
+            )
+            for i, photo in enumerate(photographs)
+        ]
+
+    def features(self, photographs: Sequence[Photograph], scenes: Sequence[Scene]) -> list[Regions]:
+        options = self.model.settings
+        is_kept = options.data.cache_features and not options.backbone.trainable
+        inputs = list(zip(photographs, map(region_boxes, scenes), strict=True))
+        found = cached(self._describe, inputs, self._cache if is_kept else None)
+        return [Regions(*arrays) for arrays in found]
+
+    def triplets(
+        self, photographs: Sequence[Photograph], scenes: Mapping[int, Scene]
+    ) -> Triplets | None:
+        """With each factor's log-scores; None if there is no pair. `scenes` numbers the images."""
+        photographs = [
+            photo
+            for photo, scene in zip(photographs, scenes.values(), strict=True)
+            if len(scene.pairs)
+        ]
+        scenes = {image: scene for image, scene in scenes.items() if len(scene.pairs)}
+        if not scenes:
+            return None
+        candidates, paired = list_candidates(scenes), list(scenes.values())
+        classes = slot_classes(self.model.vocabulary)[candidates.objects]
+        pairs, slots = np.nonzero(classes != EMPTY)
+        logits = run_heads(self._heads, self.gate, paired, self.features(photographs, paired))
+        vectors = self._vectors(photographs, paired)
+        triplets = Triplets(
+            self.model, scenes, candidates, pairs, slots, classes[pairs, slots], logits, vectors
+        )
+        for name, factor in self._factors.items():
+            own = factor.make(triplets)
+            columns = own if isinstance(own, dict) else {} if own is None else {name: own}
+            for column, values in columns.items():
+                triplets.log_scores[column] = np.asarray(values, np.float32).reshape(len(pairs))
+                triplets.weights[column] = factor.weight / len(columns)
+        return triplets
+
+    def _vectors(
+        self, photographs: Sequence[Photograph], scenes: Sequence[Scene]
+    ) -> np.ndarray | None:
+        if not self.model.settings.fusion.caption_model:
+            return None
+        inputs = [
+            (p, region_boxes(scene).thing) for p, scene in zip(photographs, scenes, strict=True)
+        ]
+        found = cached(self._embed, inputs, self._cache)
+        return np.concatenate(
+            [np.stack(np.broadcast_arrays(own[:1], own[1:]), 1) for (own,) in found]
+        )

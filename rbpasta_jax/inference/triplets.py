@@ -1,0 +1,69 @@
+"""Every (person, verb, object) of some photographs, with all that a factor may read."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import expit
+
+from rbpasta_jax.data.parts import BodyParts
+from rbpasta_jax.data.scenes import Scene
+from rbpasta_jax.evaluation.predictions import Predictions
+from rbpasta_jax.inference.fusion import Scores
+from rbpasta_jax.inference.model import Model
+from rbpasta_jax.models.pastanet import Logits
+
+
+class Candidates(NamedTuple):
+    images: Int[np.ndarray, " pairs"]
+    objects: Int[np.ndarray, " pairs"]
+    members: Int[np.ndarray, "pairs 2"]  # the person, then the object, among all images' things
+    boxes: Float[np.ndarray, "pairs 2 4"]
+    detector_scores: Float[np.ndarray, "pairs 2"]
+    parts: BodyParts  # the person's, for each pair
+
+
+def list_candidates(scenes: Mapping[int, Scene]) -> Candidates:
+    lists, start = [], 0
+    for image, scene in scenes.items():
+        pairs, (boxes, objects, scores) = scene.pairs, scene.things
+        parts = BodyParts(*(field[pairs[:, 0]] for field in scene.parts))
+        images = np.full(len(pairs), image, np.int32)
+        lists.append(
+            Candidates(
+                images, objects[pairs[:, 1]], pairs + start, boxes[pairs], scores[pairs], parts
+            )
+        )
+        start += len(scores)
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *lists)
+
+
+@dataclasses.dataclass(frozen=True)
+class Triplets:
+    """One row for each pair and each class of its object. `pairs` spreads a pair's values."""
+
+    model: Model
+    scenes: Mapping[int, Scene]  # by image, of those that have a pair
+    candidates: Candidates
+    pairs: Int[np.ndarray, " rows"]
+    slots: Int[np.ndarray, " rows"]  # the class's place among its object's
+    classes: Int[np.ndarray, " rows"]
+    logits: Logits  # by pair
+    vectors: Float[np.ndarray, "things 2 width"] | None  # SigLIP's, of the photograph and the box
+    # Of the factors so far:
+    log_scores: dict[str, Float[np.ndarray, " rows"]] = dataclasses.field(default_factory=dict)
+    weights: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def scores(self) -> Scores:
+        humans, objects = self.candidates.boxes[self.pairs].swapaxes(0, 1)
+        images = self.candidates.images[self.pairs]
+        unscored = Predictions(images, self.classes, np.zeros(len(images), "f"), humans, objects)
+        attention = expit(self.logits.attention)[self.pairs]
+        return Scores(unscored, self.log_scores, self.weights, attention)
+
+    def predictions(self) -> Predictions:
+        weights = self.model.fusion or self.weights
+        return self.scores().fuse(weights, self.model.gain(weights))

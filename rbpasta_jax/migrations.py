@@ -1,0 +1,129 @@
+"""Brings what earlier releases stored to today's formats, one step for each version.
+
+Nothing else knows of the earlier formats.
+"""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+from jaxtyping import Int
+
+from rbpasta_jax.content import content_key
+from rbpasta_jax.pretrained.hub import weights_fingerprint
+from rbpasta_jax.settings import Settings, flatten
+from tfds_hicodet.dataset import Dataset
+from tfds_hicodet.errors import InputError
+from tfds_hicodet.files import parse_json
+from tfds_hicodet.vocabulary import Vocabulary
+
+# The options that each format added, set so that they do what was done before it.
+_ADDED: dict[int, dict[str, Any]] = {
+    2: {"train.soft_matches": False, "train.detector_prior": False},
+    3: {
+        "detector.kind": "detr",
+        "backbone.kind": "pretrained",
+        "train.losses": ["classes", "interactiveness", "attention", "states"],
+        "fusion.factors": [
+            *("parts", "instance", "interactiveness", "evidence", "caption"),
+            *("person_score", "object_score", "share", "verb_share"),
+        ],
+    },
+}
+_UNUSED_BY_A_MODEL = {"data.workers": 0, "data.numbering": "", "data.stored_pixels": False}
+
+log = logging.getLogger(__name__)
+
+
+def read_record(path: epath.Path, latest: int, keys: Sequence[str]) -> dict[str, Any]:
+    """A JSON file of ours, which must have a known version and these keys."""
+    record = parse_json(path.read_bytes(), path)
+    version = record.get("format_version") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > latest:
+        raise InputError(f"{path} was written by a later version. Upgrade rbpasta-jax.")
+    for key in keys if isinstance(version, int) else ["format_version"]:
+        if not isinstance(version, int) or key not in record:
+            raise InputError(f"{path} lacks {key!r}: it is damaged, or another program's.")
+    return record
+
+
+def description(stored: dict[str, Any]) -> dict[str, Any]:
+    """Of a saved model."""
+    version, options = stored["format_version"], dict(flatten(stored["config"]))
+    if version < 2:
+        options = _ADDED[2] | options | {"fusion.caption_model": ""}
+        stored = stored | {"captions_fingerprint": ""}
+    if version < 3:
+        options = _UNUSED_BY_A_MODEL | _ADDED[3] | options
+        fusion = dict(stored["fusion"])
+        if not options["fusion.caption_model"]:
+            fusion.pop("caption", None)
+        stored = stored | {"fusion": fusion, "weights_sha256": None}
+    return stored | {"config": options}
+
+
+def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
+    """A run of an earlier release goes on with the recipe that it began with."""
+    options = _added_since(stored)
+    changed = settings.changed(dict(flatten(options)))
+    if differing := [key for key, value in changed.flat().items() if settings.flat()[key] != value]:
+        log.info("The run is from an earlier release, and keeps its %s.", ", ".join(differing))
+    return changed
+
+
+def counts_for_scarcity(
+    counts: Int[np.ndarray, " classes"], vocabulary: Vocabulary, stored: dict[str, Any] | None
+) -> Int[np.ndarray, " classes"]:
+    """Before format 3, a class that shared its verb's output counted the verb's examples."""
+    if not (stored and stored["format_version"] < 3 and stored.get("model.share_verbs")):
+        return counts
+    verbs = np.array(vocabulary.classes)[:, 0]
+    return np.bincount(verbs, counts)[verbs].astype(int)
+
+
+def pose_model(stored: dict[str, Any] | None, settings: Settings, dataset: Dataset) -> str | None:
+    """The one that a run settled on: "" for none, and None if it has not had to."""
+    if not stored or stored["format_version"] >= 3 or dataset.has_poses("train"):
+        return stored.get("pose model") if stored else None
+    without = _chained_keys(settings.changed({"detector.pose": ""}), dataset)
+    return "" if stored.get("training data") in without else settings.detector.pose
+
+
+def identity(
+    stored: dict[str, Any] | None, today: dict[str, Any], settings: Settings, dataset: Dataset
+) -> dict[str, Any] | None:
+    """Of a run. Before format 3, one hash stood for the data, the detector and the poses."""
+    if not stored or stored["format_version"] >= 3:
+        return stored
+    keys = _chained_keys(settings, dataset)
+    same = {key: today[key] for key in ("training data", "detector", "poses")}
+    same = same if stored.get("training data") in keys else dict.fromkeys(same)
+    return _added_since(stored) | stored | same | {"format_version": 3}
+
+
+def _added_since(stored: dict[str, Any] | None) -> dict[str, Any]:
+    later = [
+        own for version, own in _ADDED.items() if stored and version > stored["format_version"]
+    ]
+    return dict(itertools.chain.from_iterable(own.items() for own in later))
+
+
+def _chained_keys(settings: Settings, dataset: Dataset) -> list[str]:
+    return [_chained_key(settings, dataset, dtype) for dtype in ("float32", "bfloat16")]
+
+
+def _chained_key(settings: Settings, dataset: Dataset, dtype: str) -> str:
+    detector, candidates = settings.detector, settings.candidates._asdict()
+    steps: list[tuple[str, str | None, Any]] = []
+    if not dataset.has_detections("train"):
+        steps.append(("detections", detector.name, [detector.size, candidates["min_score"]]))
+    if not dataset.has_poses("train") and detector.pose:
+        steps.append(("poses", detector.pose, candidates))
+    key = dataset.fingerprint("train")
+    for kind, model, options in [*steps, ("scenes", None, candidates)]:
+        network = model and [weights_fingerprint(model), dtype]
+        key = f"{kind}-{content_key(parent=key, split='train', network=network, settings=options)}"
+    return key

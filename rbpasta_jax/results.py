@@ -1,0 +1,41 @@
+"""The record of a run. Writers and reports read nothing else."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from rbpasta_jax.evaluation.predictions import Predictions
+from rbpasta_jax.evaluation.truth import Truth
+from rbpasta_jax.inference.photograph import Photograph
+
+Measured = dict[str, Any]  # as the evaluator gives it
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Results:
+    test: Measured
+    predictions: Predictions
+    truth: Truth
+    attention: Float[np.ndarray, "predictions parts"]
+    photograph: Callable[[int], Photograph]  # of a test image
+    rules: Float[np.ndarray, "classes parts"]
+    without_rules: Measured | None  # the same weights under a table of ones
+    # The rest is in metrics.json too, which docs/training.md explains.
+    validation: Measured | None
+    part_states: Measured | None
+    pieces: dict[str, Measured]
+    fusion: dict[str, float]
+    sources: dict[str, str]
+    cut_by_caps: dict[str, int]
+    synthetic: bool
+    pairs_trained_on: list[int]
+    history: list[dict[str, Any]]
+
+    def metrics(self) -> dict[str, Any]:
+        names = [field.name for field in dataclasses.fields(self)]
+        return self.test | {
+            name: getattr(self, name) for name in names[names.index("validation") :]
+        }

@@ -1,0 +1,89 @@
+"""The only way from annotations into training. What is withheld is taken out here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from rbpasta_jax.data.scenes import MATCH_IOU, suppress
+from rbpasta_jax.evaluation.truth import Truth
+from rbpasta_jax.settings import Data
+from tfds_hicodet.errors import InputError
+from tfds_hicodet.records import Detections, Pairs, Record
+from tfds_hicodet.vocabulary import Vocabulary
+
+
+class Labels(NamedTuple):
+    pairs: dict[int, Pairs]  # of each training image
+    withheld: dict[int, Pairs]  # only so that no candidate on them is taught as a negative
+    class_counts: Int[np.ndarray, " classes"]
+    has_states: bool
+    validation: list[int]
+    validation_truth: Truth
+
+
+def read_labels(
+    records: Sequence[Record], vocabulary: Vocabulary, data: Data, unseen: Sequence[int], seed: int
+) -> Labels:
+    truth = Truth.from_records(records, vocabulary)
+    held_out = _hold_out(truth.without(unseen), data)
+    visible = ~held_out[truth.images] & ~np.isin(truth.classes, unseen)
+    training = np.flatnonzero(~held_out)
+    if data.pairs_per_verb:
+        verbs = np.array(vocabulary.classes)[truth.classes, 0]
+        visible = keep_few(verbs, visible, data.pairs_per_verb, np.random.default_rng(seed))
+        training = np.unique(truth.images[visible])
+    if not visible.any():
+        raise InputError("no annotated pair is left to train on. Check the training annotations.")
+    shown = np.split(visible, np.searchsorted(truth.images, np.arange(1, len(records))))
+    pairs, withheld = (
+        {i: Pairs(*(c[shown[i] == side] for c in records[i].pairs)) for i in training.tolist()}
+        for side in (True, False)
+    )
+    validation = np.flatnonzero(held_out).tolist()
+    return Labels(
+        pairs,
+        withheld,
+        np.bincount(truth.classes[visible], minlength=len(vocabulary.classes)),
+        any(own.has_states.any() for own in pairs.values()),
+        validation,
+        Truth.from_records([records[i] for i in validation], vocabulary).without(unseen),
+    )
+
+
+def labelled_boxes(pairs: Pairs, vocabulary: Vocabulary) -> Detections:
+    objects = [vocabulary.person] * len(pairs.classes)
+    objects += [vocabulary.classes[index][1] for index in pairs.classes]
+    boxes = np.concatenate([pairs.human_boxes, pairs.object_boxes])
+    true = Detections(boxes, np.array(objects, int), np.ones(len(boxes)))
+    # Annotators drew an instance anew for each verb; suppression merges those boxes.
+    return true.take(suppress(true, MATCH_IOU))
+
+
+def keep_few(
+    groups: Int[np.ndarray, " rows"],
+    eligible: Bool[np.ndarray, " rows"],
+    count: int,
+    rng: np.random.Generator,
+) -> Bool[np.ndarray, " rows"]:
+    """Draws `count` of each group's eligible rows."""
+    kept = np.zeros_like(eligible)
+    for group in np.unique(groups):
+        kept[rng.permutation(np.flatnonzero(eligible & (groups == group)))[:count]] = True
+    return kept
+
+
+def _hold_out(truth: Truth, data: Data) -> Bool[np.ndarray, " images"]:
+    """The same images for every seed, and never a class's only examples."""
+    images = len(truth.image_names)
+    size = min(int(images * data.validation_share), data.max_validation_images)
+    if size and (data.validation_fold + 1) * size > images:
+        raise InputError(f"data.validation_fold must be below {images // size}.")
+    held_out = np.zeros(images, bool)
+    held_out[np.random.default_rng(0).permutation(images)[data.validation_fold * size :][:size]] = (
+        True
+    )
+    for index in np.setdiff1d(truth.classes, truth.classes[~held_out[truth.images]]):
+        held_out[truth.images[truth.classes == index][0]] = False
+    return held_out

@@ -1,0 +1,94 @@
+"""The training images as rows of one shape: packed features, or one image and its boxes."""
+
+import numpy as np
+from jaxtyping import UInt8
+
+from rbpasta_jax import cluster
+from rbpasta_jax.data.canvas import Canvas, Canvases
+from rbpasta_jax.data.layout import arrange, region_boxes
+from rbpasta_jax.data.packing import Capacity, Item, assign_rows, pack
+from rbpasta_jax.data.scenes import Scene
+from rbpasta_jax.data.targets import Labeller
+from rbpasta_jax.data.tiles import tiles
+from rbpasta_jax.inference.pipeline import Pipeline
+from rbpasta_jax.training.labels import Labels, labelled_boxes
+from rbpasta_jax.training.splits import Split
+from tfds_hicodet.errors import InputError
+
+
+def training_scenes(pipeline: Pipeline, split: Split, labels: Labels) -> dict[int, Scene]:
+    """Of the images that have a pair. Each host fills the cache for its own share first."""
+    options, images = pipeline.model.settings, list(labels.pairs)
+    scenes: dict[int, Scene] = {}
+    for is_own, some in (True, cluster.own_share(images)), (False, images):
+        for chunk in split.chunks([i for i in some if i not in scenes], "features"):
+            extra = [labelled_boxes(labels.pairs[i], pipeline.model.vocabulary) for i in chunk]
+            scenes |= zip(chunk, pipeline.scenes(list(chunk.values()), extra), strict=True)
+            if is_own and options.data.cache_features and not options.backbone.trainable:
+                paired = [image for image in chunk if len(scenes[image].pairs)]
+                pipeline.features([chunk[i] for i in paired], [scenes[i] for i in paired])
+        cluster.wait_for_all("features")
+    if paired := [image for image in images if len(scenes[image].pairs)]:
+        return {image: scenes[image] for image in paired}
+    raise InputError("no training image has a candidate pair. Check the annotations.")
+
+
+class Rows:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        split: Split,
+        scenes: dict[int, Scene],
+        labels: Labels,
+        labeller: Labeller,
+    ) -> None:
+        self._pipeline, self._split, self._scenes = pipeline, split, scenes
+        self._labels, self._labeller, options = labels, labeller, pipeline.model.settings
+        self.has_pixels, images = options.backbone.trainable, list(scenes)
+        if not self.has_pixels:
+            images = np.random.default_rng(options.seed).permutation(images).tolist()
+        sizes = {
+            (image, tile): Capacity.used_by(item.layout)
+            for image in images
+            for tile, item in enumerate(
+                tiles(Item(arrange(scenes[image]), region_boxes(scenes[image]), ()))
+            )
+        }
+        units = list(sizes)
+        # Rows are grouped by canvas, since a batch of pixels has one shape.
+        self.groups: dict[Canvas | None, list[int]] = {}
+        if self.has_pixels:
+            people, things, pairs = np.max(list(sizes.values()), 0).tolist()
+            self.capacity = Capacity(people, things, max(pairs, options.train.row_pairs))
+            self.members = [[unit] for unit in units]
+            canvases = Canvases(options.backbone.canvas, pipeline.model.encoder.backbone.stride)
+            for row, (image, _) in enumerate(units):
+                self.groups.setdefault(canvases.nearest(scenes[image].size), []).append(row)
+        else:
+            self.capacity = Capacity.of_row(options.train.row_pairs)
+            self.members = [
+                [units[i] for i in row] for row in assign_rows(sizes.values(), self.capacity)
+            ]
+            self.groups[None] = list(range(len(self.members)))
+        self._like = self._item(0, *units[0])
+
+    def pack(self, row: int | None) -> Item:
+        """For each pair, its targets and which of the row's images it is from. None is empty."""
+        members = [] if row is None else self.members[row]
+        return pack(
+            [self._item(i, *unit) for i, unit in enumerate(members)], self._like, self.capacity
+        )
+
+    def pixels(self, row: int, canvas: Canvas) -> UInt8[np.ndarray, "height width 3"]:
+        return self._split.photograph(self.members[row][0][0]).resized(canvas)
+
+    def _item(self, owner: int, image: int, tile: int) -> Item:
+        scene, labels = self._scenes[image], self._labels
+        name = self._split.records[image].name
+        targets = self._labeller(name, scene, labels.pairs[image], labels.withheld[image])
+        if self.has_pixels:
+            regions = region_boxes(scene)
+        else:
+            (regions,) = self._pipeline.features([self._split.photograph(image)], [scene])
+        owners = np.full(len(scene.pairs), owner, np.int32)
+        return tiles(Item(arrange(scene), regions, (targets, owners)))[tile]
