@@ -99,20 +99,23 @@ class Weights:
 def open_weights(source: hub.Source, renames: Renames, dtype: DTypeLike) -> Weights:
     if source == hub.RANDOM:
         return Weights(_seeded, jnp.dtype(dtype))
-    path = hub.model_folder(source) / hub.WEIGHTS
-    try:
-        file = safetensors.safe_open(path, "numpy")
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is damaged ({error}). Fetch the model again.") from error
-    keys = {_rename(key, renames): key for key in file.keys()}  # noqa: SIM118 (not a dict)
+    folder, keys = hub.model_folder(source), {}
+    for path in hub.model_files(source):
+        if path.name not in (hub.CONFIG, hub.SHARD_INDEX):
+            try:
+                file = safetensors.safe_open(path, "numpy")
+            except safetensors.SafetensorError as error:
+                raise InputError(f"{path} is damaged ({error}). Fetch the model again.") from error
+            keys |= {_rename(key, renames): (file, key) for key in file.keys()}  # noqa: SIM118
 
     def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
         remedy = f"Use the weights that belong to its {hub.CONFIG}."
         if name not in keys:
-            raise InputError(f"{path} lacks the weight {name}. {remedy}")
-        array = file.get_tensor(keys[name])
+            raise InputError(f"{folder} lacks the weight {name}. {remedy}")
+        file, key = keys[name]
+        array = file.get_tensor(key)
         if array.shape != shape:
-            raise InputError(f"{path}: {keys[name]} has shape {array.shape}, not {shape}. {remedy}")
+            raise InputError(f"{folder}: {key} has shape {array.shape}, not {shape}. {remedy}")
         return array
 
     return Weights(read, jnp.dtype(dtype))

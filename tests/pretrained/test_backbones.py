@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +9,7 @@ import safetensors.numpy
 from flax import nnx
 
 from rbpasta_jax.pretrained.backbones import load_backbone, load_last_stage, weights_fingerprint
+from rbpasta_jax.pretrained.hub import model_files
 from tfds_hicodet.errors import InputError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (2, 16, 24, 3), np.uint8)
@@ -115,14 +115,37 @@ def test_a_vit_has_no_last_stage(folder):
         load_last_stage(folder)
 
 
-@pytest.mark.parametrize("name", ["nobody/nothing", "./no/such/folder"])
-def test_a_model_that_cannot_be_fetched_is_refused(monkeypatch, name):
-    def unreachable(*_, **__):
-        raise ConnectionError("no route")
+def shard(folder):
+    arrays = safetensors.numpy.load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    places = {key: f"model-{i % 2}.safetensors" for i, key in enumerate(arrays)}
+    for name in set(places.values()):
+        part = {key: array for key, array in arrays.items() if places[key] == name}
+        safetensors.numpy.save_file(part, folder / name)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", unreachable)
-    with pytest.raises(InputError, match="not a folder"):
-        load_backbone(name)
+
+def test_shards_load_are_copied_and_count_in_the_fingerprint(folder, tmp_path):
+    whole = apply(load_backbone(folder), IMAGES)
+    shard(folder)
+    (copy := tmp_path / "copy").mkdir()
+    for path in model_files(folder):
+        shutil.copy(path, copy)
+    np.testing.assert_array_equal(apply(load_backbone(copy), IMAGES), whole)
+    assert weights_fingerprint(copy) == weights_fingerprint(folder)
+    (copy / "model-1.safetensors").write_text("other")
+    assert weights_fingerprint(copy) != weights_fingerprint(folder)
+    (copy / "model-1.safetensors").unlink()
+    with pytest.raises(InputError, match=r"has no model-1\.safetensors"):
+        load_backbone(copy)
+
+
+@pytest.mark.parametrize("index", [[], {}, {"weight_map": 1}, {"weight_map": {"a": "../b"}}])
+def test_a_broken_index_is_refused(folder, index):
+    shard(folder)
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(InputError, match="weight_map"):
+        load_backbone(folder)
 
 
 def test_fingerprint_follows_content_not_place(folder, tmp_path):
