@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from rbpasta_jax.pretrained import resnet
 from rbpasta_jax.pretrained.hub import Source
-from rbpasta_jax.pretrained.layers import LayerNorm, Linear
+from rbpasta_jax.pretrained.layers import BoxHead, LayerNorm, Linear
 from rbpasta_jax.pretrained.transformer import BlockShape, Tokens, Transformer
 from rbpasta_jax.pretrained.weights import Config, open_weights, read_config
 from tfds_hicodet.errors import InputError
@@ -68,10 +68,7 @@ class Detr(nnx.Module):
         )
         self.norm = LayerNorm(weights / "decoder.layernorm", width, EPSILON)
         self.classifier = Linear(weights / "class_labels_classifier", width, len(names) + 1)
-        self.box_layers = nnx.List(
-            Linear(weights / "bbox_predictor.layers" / i, width, outputs)
-            for i, outputs in enumerate((width, width, 4))
-        )
+        self.boxes = BoxHead(weights / "bbox_predictor.layers", width, "relu")
         self.takes_transposed = weights.frozen().variable(np.array(False))
 
     def transposed(self) -> "Detr":
@@ -110,12 +107,7 @@ class Detr(nnx.Module):
         queries = self.queries[...][None].astype(x.dtype)
         start = Tokens(jnp.zeros_like(queries).repeat(batch, 0), queries)
         x = self.norm(self.decoder(start, memory).values)
-        boxes = self.box_layers[0](x)
-        for layer in self.box_layers[1:]:
-            boxes = layer(jax.nn.relu(boxes))
-        centres, sizes = jnp.split(jax.nn.sigmoid(boxes.astype(jnp.float32)), 2, -1)
-        probabilities = jax.nn.softmax(self.classifier(x).astype(jnp.float32))
-        return probabilities, jnp.concatenate([centres - sizes / 2, centres + sizes / 2], -1)
+        return jax.nn.softmax(self.classifier(x).astype(jnp.float32)), self.boxes(x)
 
 
 def _sinusoids(valid: Bool[Array, "b n"], width: int) -> Float[Array, "b n width"]:

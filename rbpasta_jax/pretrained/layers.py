@@ -1,5 +1,8 @@
 """The small layers that every pretrained network is made of."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,19 +22,66 @@ def normalise(
     return (jnp.asarray(images, jnp.float32) - mean) * (1 / deviation)
 
 
+def unit(x: Float[Array, "... width"]) -> Float[Array, "... width"]:
+    x = x.astype(jnp.float32)
+    return x / jnp.linalg.norm(x, axis=-1, keepdims=True)
+
+
+def _swiglu(x: Float[Array, "... 2*hidden"]) -> Float[Array, "... hidden"]:
+    gate, value = jnp.split(x, 2, axis=-1)
+    return jax.nn.silu(gate) * value
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_pytorch_tanh": jax.nn.gelu,
+    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+    "relu": jax.nn.relu,
+    "swiglu": _swiglu,
+}
+
+
 class Linear(nnx.Module):
     """Also loads a convolution whose `window` is all that it sees, flattened channel last."""
 
-    def __init__(self, weights: Weights, inputs: int, outputs: int, window: tuple[int, ...] = ()):
+    def __init__(
+        self,
+        weights: Weights,
+        inputs: int,
+        outputs: int,
+        window: tuple[int, ...] = (),
+        bias: bool = True,
+    ):
         kernel = np.moveaxis(weights.array("weight", outputs, inputs, *window), 1, -1)
         self.kernel = weights.variable(kernel.reshape(outputs, -1).T)
-        self.bias = weights.variable(weights.array("bias", outputs))
+        self.bias = weights.variable(
+            weights.array("bias", outputs) if bias else np.zeros(outputs, np.float32)
+        )
         self.dtype = weights.dtype
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
         y = rows @ self.kernel[...].astype(self.dtype) + self.bias[...].astype(self.dtype)
         return y.reshape(*x.shape[:-1], -1)
+
+
+class BoxHead(nnx.Module):
+    """DETR's three layers from a token to a box's centre and size, which it gives as corners."""
+
+    def __init__(self, weights: Weights, width: int, activation: str):
+        self.layers = nnx.List(
+            Linear(weights / i, width, outputs) for i, outputs in enumerate((width, width, 4))
+        )
+        self.activation = activation
+
+    def __call__(
+        self, x: Float[Array, "b n width"], prior: Float[np.ndarray, "n 4"] | float = 0.0
+    ) -> Float[Array, "b n 4"]:
+        for layer in self.layers[:-1]:
+            x = ACTIVATIONS[self.activation](layer(x))
+        logits = self.layers[-1](x).astype(jnp.float32) + prior
+        centres, sizes = jnp.split(jax.nn.sigmoid(logits), 2, -1)
+        return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], -1)
 
 
 class LayerNorm(nnx.Module):

@@ -11,21 +11,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
 from rbpasta_jax.pretrained import compiling, hub, text, vit
-from rbpasta_jax.pretrained.layers import LayerNorm, Linear
-from rbpasta_jax.pretrained.transformer import ACTIVATIONS, Attention, Tokens, Transformer
+from rbpasta_jax.pretrained.layers import ACTIVATIONS, LayerNorm, Linear, unit
+from rbpasta_jax.pretrained.transformer import Attention, Tokens, Transformer
 from rbpasta_jax.pretrained.weights import Config, Weights, open_weights, read_config
 from tfds_hicodet import files
 from tfds_hicodet.errors import InputError
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 FILES = (*hub.MODEL_FILES, text.TOKENIZER, TOKENIZER_CONFIG)
-_TEXT_RENAMES = {
-    r"^vision_model": "unused",
-    r"^text_model\.": "",
-    r"^embeddings\.token_embedding\.weight": "words",
-    r"^final_layer_norm": "norm",
-    **vit.RENAMES,
-}
 
 
 def check(source: hub.Source) -> None:
@@ -61,7 +54,7 @@ class ImageTower(nnx.Module):
         patches = jax.lax.collapse(self.trunk(images), 1, 3)
         probes = jnp.broadcast_to(self.probe[...], (*coverage.shape[:2], patches.shape[-1]))
         x = self.attention(Tokens(probes), Tokens(patches), bias=jnp.log(coverage))
-        return _unit(x + self.down(ACTIVATIONS[self.activation](self.up(self.norm(x)))))
+        return unit(x + self.down(ACTIVATIONS[self.activation](self.up(self.norm(x)))))
 
 
 class _TextTower(nnx.Module):
@@ -91,7 +84,7 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
     tokenizer.enable_truncation(length)
     pieces = [tokenizer.encode(phrase).ids for phrase in phrases]
 
-    weights = open_weights(source, _TEXT_RENAMES, jnp.float32)
+    weights = open_weights(source, vit.TEXT_RENAMES, jnp.float32)
     words = weights.array("words", config.get("vocab_size", 32000), width)
     positions, tower = weights.array("positions", length, width), _TextTower(weights, config)
     vectors = text.in_batches(lambda ids: _encode(tower, words[ids] + positions), np.array(pieces))
@@ -100,12 +93,7 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
 
 @compiling.jit
 def _encode(tower: _TextTower, x: Float[Array, "b n width"]) -> Float[Array, "b width"]:
-    return _unit(tower.head(tower.norm(tower.transformer(Tokens(x)).values[:, -1])))
-
-
-def _unit(x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-    x = x.astype(jnp.float32)
-    return x / jnp.linalg.norm(x, axis=-1, keepdims=True)
+    return unit(tower.head(tower.norm(tower.transformer(Tokens(x)).values[:, -1])))
 
 
 def _unpacked(weights: Weights) -> Weights:

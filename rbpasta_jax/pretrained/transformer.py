@@ -1,7 +1,6 @@
 """The one transformer block, for the ViTs, the text encoders and both halves of DETR."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
 import jax
@@ -9,21 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from rbpasta_jax.pretrained.layers import LayerNorm, Linear
+from rbpasta_jax.pretrained.layers import ACTIVATIONS, LayerNorm, Linear
 from rbpasta_jax.pretrained.weights import Weights
-
-
-def _swiglu(x: Float[Array, "... 2*hidden"]) -> Float[Array, "... hidden"]:
-    gate, value = jnp.split(x, 2, axis=-1)
-    return jax.nn.silu(gate) * value
-
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "gelu_pytorch_tanh": jax.nn.gelu,
-    "relu": jax.nn.relu,
-    "swiglu": _swiglu,
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +22,7 @@ class BlockShape:
     norm_first: bool
     layer_scale: bool = False
     cross_attention: bool = False
+    causal: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +42,7 @@ class Attention(nnx.Module):
             Linear(weights / name, shape.width, shape.width)
             for name in ("query", "key", "value", "output")
         )
-        self.heads = shape.heads
+        self.heads, self.causal = shape.heads, shape.causal
 
     def __call__(
         self, tokens: Tokens, memory: Tokens, bias: Float[Array, "b n keys"] | None = None
@@ -68,6 +55,8 @@ class Attention(nnx.Module):
         scores = jnp.einsum("bqhd,bkhd->bhqk", query, key, preferred_element_type=jnp.float32)
         if memory.mask is not None:
             scores += jnp.where(memory.mask, 0, -1e30)[:, None, None]
+        if self.causal:
+            scores += jnp.where(jnp.tri(scores.shape[-1], dtype=bool), 0, -1e30)
         if bias is not None:
             scores += bias[:, None]
         shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))

@@ -1,4 +1,4 @@
-"""The vision transformer, as DINOv2, SigLIP and ViTPose each store it."""
+"""The vision transformer, as DINOv2, SigLIP, OWL-ViT and ViTPose each store it."""
 
 import dataclasses
 
@@ -29,6 +29,14 @@ RENAMES = {
     r"mlp\.(fc2|weights_out)": "down",
     r"layer_(scale\d)\.lambda1": r"\1",
 }
+# For the text tower that lies in one file with a ViT.
+TEXT_RENAMES = {
+    r"^vision_model": "unused",
+    r"^text_model\.": "",
+    r"^embeddings\.token_embedding\.weight": "words",
+    r"^final_layer_norm": "norm",
+    **RENAMES,
+}
 # transformers leaves out of config.json whatever equals these.
 BASE = {"hidden_size": 768, "num_attention_heads": 12, "num_hidden_layers": 12}
 
@@ -47,8 +55,12 @@ class ViT(nnx.Module):
         class_token: Float[np.ndarray, "1 1 width"] | None = None,
         statistics: Statistics = IMAGENET,
         shift: int = 0,
+        clip_stem: bool = False,
     ):
-        self.patches = Linear(weights / "patches", 3, shape.width, (patch, patch))
+        self.patches = Linear(weights / "patches", 3, shape.width, (patch, patch), not clip_stem)
+        self.first_norm = (
+            LayerNorm(weights / "pre_layernorm", shape.width, shape.epsilon) if clip_stem else None
+        )
         self.positions = weights.variable(positions)
         self.class_token = None if class_token is None else weights.variable(class_token)
         self.transformer = Transformer(weights / "blocks", shape, depth)
@@ -59,6 +71,11 @@ class ViT(nnx.Module):
     def __call__(
         self, images: UInt8[Array, "b h w 3"]
     ) -> Float[Array, "b h/stride w/stride channels"]:
+        rows, columns = (side // self.stride for side in images.shape[1:3])
+        return self.tokens(images)[:, : rows * columns].reshape(len(images), rows, columns, -1)
+
+    def tokens(self, images: UInt8[Array, "b h w 3"]) -> Float[Array, "b tokens channels"]:
+        """The patches row by row, and then any class token."""
         batch, patch = len(images), self.stride
         rows, columns = images.shape[1] // patch, images.shape[2] // patch
         x = normalise(images, self.statistics)
@@ -75,13 +92,14 @@ class ViT(nnx.Module):
         x += positions.reshape(-1, self.channels).astype(x.dtype)
         if self.class_token is not None:
             x = jnp.concatenate([x, self.class_token[...].astype(x.dtype).repeat(batch, 0)], 1)
-        x = self.norm(self.transformer(Tokens(x)).values)
-        return x[:, : rows * columns].reshape(batch, rows, columns, -1)
+        if self.first_norm is not None:
+            x = self.first_norm(x)
+        return self.norm(self.transformer(Tokens(x)).values)
 
 
 def dinov2(weights: Weights, config: Config) -> ViT:
     config.require(hidden_act="gelu")
-    shape = dataclasses.replace(_block_shape(config, 1e-6), layer_scale=True)
+    shape = dataclasses.replace(block_shape(config, 1e-6), layer_scale=True)
     if config.get("use_swiglu_ffn"):
         hidden = (shape.hidden * 2 // 3 + 7) // 8 * 8
         shape = dataclasses.replace(shape, hidden=hidden, activation="swiglu")
@@ -115,7 +133,7 @@ def siglip_block(config: Config) -> BlockShape:
     """Of either tower."""
     config.require(hidden_act="gelu_pytorch_tanh")
     return dataclasses.replace(
-        _block_shape(config, 1e-6),
+        block_shape(config, 1e-6),
         hidden=config.get("intermediate_size", 3072),
         activation="gelu_pytorch_tanh",
     )
@@ -123,7 +141,7 @@ def siglip_block(config: Config) -> BlockShape:
 
 def vitpose(weights: Weights, config: Config) -> ViT:
     config.require(hidden_act="gelu", num_experts=1, patch_size=[16, 16])
-    shape = _block_shape(config, 1e-12)
+    shape = block_shape(config, 1e-12)
     rows, columns = (side // 16 for side in config.get("image_size", (256, 192)))
     positions = weights.array("positions", 1, 1 + rows * columns, shape.width)[0]
     return ViT(
@@ -136,7 +154,7 @@ def vitpose(weights: Weights, config: Config) -> ViT:
     )
 
 
-def _block_shape(config: Config, epsilon: float) -> BlockShape:
+def block_shape(config: Config, epsilon: float) -> BlockShape:
     entries = BASE | config
     return BlockShape(
         width=entries["hidden_size"],

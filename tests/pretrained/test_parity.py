@@ -3,11 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage
 
 from rbpasta_jax.detection.detector import Detector
 from rbpasta_jax.detection.pose import PoseEstimator
-from rbpasta_jax.pretrained import siglip
+from rbpasta_jax.pretrained import owlvit, siglip
 from rbpasta_jax.pretrained.backbones import load_backbone, load_last_stage
 from rbpasta_jax.pretrained.bert import embed_phrases
 from rbpasta_jax.pretrained.detr import Detr
@@ -114,6 +115,23 @@ def test_siglips_logits_for_a_whole_picture_and_for_a_region(torch, transformers
     assert_close(whole @ vectors.T, theirs.logits_per_image[0] - model.logit_bias)
     pooled = model.vision_model.head(theirs.vision_model_output.last_hidden_state[:, :70])[0]
     assert_close(top, pooled / pooled.norm())
+
+
+def test_owlvit_from_pixels_and_phrases_to_boxes_and_logits(transformers):
+    image = picture(300, 400)
+    phrases = ["a photo of a guitar", "Children's  CAFÉ, no. 42", "erhu", "very " * 20 + "long"]
+    inputs = transformers.OwlViTImageProcessorPil.from_pretrained(owlvit.NAME)(
+        image, return_tensors="pt"
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(owlvit.NAME)
+    words = tokenizer(phrases, padding="max_length", truncation=True, return_tensors="pt")
+    theirs = transformers.OwlViTForObjectDetection.from_pretrained(owlvit.NAME)(**inputs, **words)
+    network = owlvit.OwlVit(owlvit.NAME, "float32")
+    square = Image.fromarray(image).resize((network.side,) * 2, Image.Resampling.BICUBIC)
+    boxes, vectors = apply(network, np.asarray(square)[None])
+    assert_close(vectors @ owlvit.embed_phrases(owlvit.NAME, phrases).T, theirs.logits)
+    centres, sizes = np.split(theirs.pred_boxes.numpy(), 2, -1)
+    assert_close(boxes, np.concatenate([centres - sizes / 2, centres + sizes / 2], -1))
 
 
 def test_bert(transformers):
