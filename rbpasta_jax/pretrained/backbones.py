@@ -15,13 +15,23 @@ Backbone = resnet.ResNet | vit.ViT
 VITS = {"dinov2": vit.dinov2, "siglip": vit.siglip, "siglip_vision_model": vit.siglip}
 
 
-def load_backbone(source: Source, *, dtype: DTypeLike = jnp.float32) -> Backbone:
-    """A ResNet without its last stage, or a ViT. It computes in `dtype`; weights are float32."""
+def load_backbone(
+    source: Source, *, dtype: DTypeLike = jnp.float32, trainable: bool = True
+) -> Backbone:
+    """A ResNet without its last stage, or a ViT. It multiplies in `dtype`.
+
+    Args:
+      trainable: if false, it has no `nnx.Param`, loads sooner and runs faster, but its
+        variables have another layout and type than checkpoints hold.
+    """
     config = read_config(source, "resnet", *VITS)
-    if config["model_type"] in VITS:
-        return VITS[config["model_type"]](open_weights(source, vit.RENAMES, dtype), config)
+    build = VITS.get(config["model_type"])
+    weights = open_weights(source, vit.RENAMES if build else resnet.RENAMES, dtype)
+    if not trainable:
+        weights = weights.for_inference()
+    if build:
+        return build(weights, config)
     config.require(**resnet.SUPPORTED)
-    weights = open_weights(source, resnet.RENAMES, dtype)
     return resnet.ResNet(weights, config, stages=len(config["depths"]) - 1)
 
 

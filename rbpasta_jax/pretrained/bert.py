@@ -44,7 +44,7 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
     ids = np.zeros(mask.shape, int)
     ids[mask] = np.concatenate(pieces)
 
-    weights = open_weights(source, RENAMES, jnp.float32)
+    weights = open_weights(source, RENAMES, jnp.float32).for_inference()
     words = weights.array("word_embeddings.weight", config["vocab_size"], width)
     offsets = (
         weights.array("position_embeddings.weight", longest, width)[places]

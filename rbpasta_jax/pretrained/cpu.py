@@ -1,9 +1,18 @@
-"""Process-wide settings that make JAX faster on a CPU. Imports no JAX."""
+"""What makes JAX faster on a CPU. Imports no JAX."""
 
 import ctypes
+import pathlib
 import platform
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether this CPU multiplies bfloat16 faster than float32. Known only for x86 under Linux."""
+    try:
+        return "avx512_bf16" in pathlib.Path("/proc/cpuinfo").read_text()
+    except OSError:
+        return False
 
 
 def tune_cpu() -> None:

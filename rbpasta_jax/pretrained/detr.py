@@ -13,7 +13,7 @@ from rbpasta_jax.pretrained import resnet
 from rbpasta_jax.pretrained.hub import Source
 from rbpasta_jax.pretrained.layers import BoxHead, LayerNorm, Linear
 from rbpasta_jax.pretrained.transformer import BlockShape, Tokens, Transformer
-from rbpasta_jax.pretrained.weights import Config, open_weights, read_config
+from rbpasta_jax.pretrained.weights import Config, Frozen, open_weights, read_config
 from tfds_hicodet.errors import InputError
 
 RENAMES = {
@@ -41,7 +41,7 @@ class Detr(nnx.Module):
     def __init__(self, source: Source, dtype: DTypeLike):
         config = read_config(source, "detr")
         config.require(dilation=False, position_embedding_type="sine", activation_function="relu")
-        weights = open_weights(source, RENAMES, dtype)
+        weights = open_weights(source, RENAMES, dtype).for_inference()
         width, names = config["d_model"], config["id2label"]
 
         def transformer(half: str) -> Transformer:
@@ -69,7 +69,7 @@ class Detr(nnx.Module):
         self.norm = LayerNorm(weights / "decoder.layernorm", width, EPSILON)
         self.classifier = Linear(weights / "class_labels_classifier", width, len(names) + 1)
         self.boxes = BoxHead(weights / "bbox_predictor.layers", width, "relu")
-        self.takes_transposed = weights.frozen().variable(np.array(False))
+        self.takes_transposed = Frozen(jax.device_put(np.False_))
 
     def transposed(self) -> "Detr":
         """The same detector for images whose axes were swapped; its boxes are the originals'.
@@ -77,11 +77,8 @@ class Detr(nnx.Module):
         It has the same structure, so a portrait runs in the program compiled for a landscape.
         """
         other = copy.copy(self)
-        other.backbone = jax.tree.map(
-            lambda array: array.swapaxes(0, 1) if array.ndim == 4 and len(array) > 1 else array,
-            self.backbone,
-        )
-        other.takes_transposed = self.takes_transposed.replace(value=jnp.array(True))
+        other.backbone = jax.tree.map(_swapped, self.backbone)
+        other.takes_transposed = Frozen(jax.device_put(np.True_))
         return other
 
     def __call__(
@@ -108,6 +105,13 @@ class Detr(nnx.Module):
         start = Tokens(jnp.zeros_like(queries).repeat(batch, 0), queries)
         x = self.norm(self.decoder(start, memory).values)
         return jax.nn.softmax(self.classifier(x).astype(jnp.float32)), self.boxes(x)
+
+
+def _swapped(array: Array) -> Array:
+    """In NumPy, because JAX would compile a program for each shape of kernel."""
+    if array.ndim == 4 and len(array) > 1:
+        return jax.device_put(np.asarray(array).swapaxes(0, 1).copy())
+    return array
 
 
 def _sinusoids(valid: Bool[Array, "b n"], width: int) -> Float[Array, "b n width"]:

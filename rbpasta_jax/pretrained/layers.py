@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
+from rbpasta_jax.pretrained.products import product
 from rbpasta_jax.pretrained.weights import Weights
 
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of R, G and B
@@ -53,7 +54,9 @@ class Linear(nnx.Module):
         bias: bool = True,
     ):
         kernel = np.moveaxis(weights.array("weight", outputs, inputs, *window), 1, -1)
-        self.kernel = weights.variable(kernel.reshape(outputs, -1).T)
+        kernel = kernel.reshape(outputs, -1)
+        self.inputs_first = weights.checkpointed  # transposing is slow, so only where needed
+        self.kernel = weights.kernel(kernel.T if self.inputs_first else kernel)
         self.bias = weights.variable(
             weights.array("bias", outputs) if bias else np.zeros(outputs, np.float32)
         )
@@ -61,7 +64,12 @@ class Linear(nnx.Module):
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
-        y = rows @ self.kernel[...].astype(self.dtype) + self.bias[...].astype(self.dtype)
+        kernel = self.kernel[...].astype(self.dtype)
+        if self.inputs_first:
+            y = product(rows, kernel)
+        else:
+            y = jnp.einsum("mi,oi->mo", rows, kernel, preferred_element_type=jnp.float32)
+        y += self.bias[...].astype(y.dtype)
         return y.reshape(*x.shape[:-1], -1)
 
 

@@ -36,7 +36,7 @@ class OwlVit(nnx.Module):
     def __init__(self, source: hub.Source, dtype: DTypeLike):
         config = read_config(source, "owlvit")
         vision, outputs = _tower(config, "vision", _VISION), _embedding_width(config)
-        weights, shape = open_weights(source, _RENAMES, dtype), _block_shape(vision)
+        weights, shape = open_weights(source, _RENAMES, dtype).for_inference(), _block_shape(vision)
         width, cells = shape.width, vision["image_size"] // vision["patch_size"]
         positions = weights.array("positions", 1 + cells * cells, width)
         self.trunk = vit.ViT(
@@ -89,7 +89,7 @@ def embed_phrases(
     tokenizer.enable_truncation(length)
     pieces = [tokenizer.encode(phrase) for phrase in phrases]
 
-    weights = open_weights(source, _TEXT_RENAMES, jnp.float32)
+    weights = open_weights(source, _TEXT_RENAMES, jnp.float32).for_inference()
     words = weights.array("words", config["vocab_size"], width)
     positions = weights.array("positions", length, width)
     tower = _TextTower(weights, config, outputs)

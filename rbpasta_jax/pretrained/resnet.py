@@ -39,7 +39,7 @@ class ConvNorm(nnx.Module):
         self, conv: Weights, norm: Weights, inputs: int, outputs: int, size: int, stride: int
     ):
         kernel = conv.array("weight", outputs, inputs, size, size)
-        self.kernel = conv.variable(kernel.transpose(2, 3, 1, 0))
+        self.kernel = conv.kernel(kernel.transpose(2, 3, 1, 0))
         self.norm = FrozenBatchNorm(norm, outputs)
         self.stride, self.dtype = stride, conv.dtype
 
@@ -119,7 +119,7 @@ class ResNet(nnx.Module):
     def __call__(
         self, images: UInt8[Array, "b h w 3"], mask: Mask = None
     ) -> Float[Array, "b h/stride w/stride channels"]:
-        x = jax.nn.relu(_max_pool(_clear(self.stem(normalise(images), mask), mask)))
+        x = _max_pool(jax.nn.relu(_clear(self.stem(normalise(images), mask), mask)))
         for stage in self.stages:
             x = stage(x, mask)
         return x
@@ -133,5 +133,7 @@ def _clear(x: Float[Array, "b h w c"], mask: Mask) -> Float[Array, "b h w c"]:
 
 
 def _max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b h/2 w/2 c"]:
-    padding = ((0, 0), (1, 1), (1, 1), (0, 0))
-    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+    """Of 3x3 values that are not negative. On a CPU, reduce_window takes four times as long."""
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    x = jnp.maximum(jnp.maximum(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])
+    return jnp.maximum(jnp.maximum(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])

@@ -32,7 +32,7 @@ class ImageTower(nnx.Module):
 
     def __init__(self, source: hub.Source, dtype: DTypeLike):
         config = read_config(source, "siglip")
-        weights = open_weights(source, vit.RENAMES, dtype)
+        weights = open_weights(source, vit.RENAMES, dtype).for_inference()
         head, shape = weights / "head", vit.siglip_block(config["vision_config"])
         self.trunk = vit.siglip(weights, config)
         self.probe = head.variable(head.array("probe", 1, 1, shape.width))
@@ -69,7 +69,9 @@ class _TextTower(nnx.Module):
         )
 
 
-def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarray, "phrases width"]:
+def embed_phrases(
+    source: hub.Source, phrases: Sequence[str], dtype: DTypeLike = jnp.float32
+) -> Float[np.ndarray, "phrases width"]:
     """Their products with an image's unit vector are the model's logits, but for its bias."""
     config = read_config(source, "siglip")["text_config"]
     length, width = config.get("max_position_embeddings", 64), (vit.BASE | config)["hidden_size"]
@@ -84,7 +86,7 @@ def embed_phrases(source: hub.Source, phrases: Sequence[str]) -> Float[np.ndarra
     tokenizer.enable_truncation(length)
     pieces = [tokenizer.encode(phrase).ids for phrase in phrases]
 
-    weights = open_weights(source, vit.TEXT_RENAMES, jnp.float32)
+    weights = open_weights(source, vit.TEXT_RENAMES, dtype).for_inference()
     words = weights.array("words", config.get("vocab_size", 32000), width)
     positions, tower = weights.array("positions", length, width), _TextTower(weights, config)
     vectors = text.in_batches(lambda ids: _encode(tower, words[ids] + positions), np.array(pieces))

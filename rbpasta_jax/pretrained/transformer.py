@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from rbpasta_jax.pretrained.layers import ACTIVATIONS, LayerNorm, Linear
+from rbpasta_jax.pretrained.products import matmul
 from rbpasta_jax.pretrained.weights import Weights
 
 
@@ -25,6 +27,7 @@ class BlockShape:
     causal: bool = False
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Tokens:
     values: Float[Array, "b n width"]
@@ -52,6 +55,7 @@ class Attention(nnx.Module):
             for x in (self.query(tokens.placed), self.key(memory.placed), self.value(memory.values))
         )
         query *= query.shape[-1] ** -0.5
+        query, key, value = (x.astype(self.query.dtype) for x in (query, key, value))
         scores = jnp.einsum("bqhd,bkhd->bhqk", query, key, preferred_element_type=jnp.float32)
         if memory.mask is not None:
             scores += jnp.where(memory.mask, 0, -1e30)[:, None, None]
@@ -61,7 +65,8 @@ class Attention(nnx.Module):
             scores += bias[:, None]
         shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         # Dividing the mixed values, not the shares, saves a pass over the largest array.
-        mixed = shares.astype(value.dtype) @ value.swapaxes(1, 2) / shares.sum(-1, keepdims=True)
+        mixed = matmul(shares.astype(value.dtype), value.swapaxes(1, 2))
+        mixed /= shares.sum(-1, keepdims=True)
         return self.output(mixed.swapaxes(1, 2).reshape(tokens.values.shape))
 
 
@@ -70,6 +75,8 @@ class Block(nnx.Module):
         def norm(name: str) -> LayerNorm:
             return LayerNorm(weights / name, shape.width, shape.epsilon)
 
+        if shape.layer_scale:
+            weights = _with_scales_folded(weights, shape.width)
         self.attention = Attention(weights / "attention", shape)
         self.attention_norm = norm("attention_norm")
         if shape.cross_attention:
@@ -79,13 +86,9 @@ class Block(nnx.Module):
         self.up = Linear(weights / "up", shape.width, gates * shape.hidden)
         self.down = Linear(weights / "down", shape.hidden, shape.width)
         self.mlp_norm = norm("mlp_norm")
-        if shape.layer_scale:  # folded into the layer before it
-            for layer, name in ((self.attention.output, "scale1"), (self.down, "scale2")):
-                scale = weights.array(name, shape.width)
-                layer.kernel[...] *= scale
-                layer.bias[...] *= scale
         self.shape = shape
 
+    @jax.jit  # traced once for all of a transformer's blocks
     def __call__(self, tokens: Tokens, memory: Tokens | None = None) -> Tokens:
         def residual(x: Tokens, norm: LayerNorm, branch: Callable[[Tokens], Array]) -> Tokens:
             if self.shape.norm_first:
@@ -99,6 +102,17 @@ class Block(nnx.Module):
         if memory is not None:
             tokens = residual(tokens, self.cross_norm, lambda x: self.cross(x, memory))
         return residual(tokens, self.mlp_norm, lambda x: self.down(activation(self.up(x.values))))
+
+
+def _with_scales_folded(block: Weights, width: int) -> Weights:
+    """DINOv2 scales each branch's output, which is the same as scaling its last layer."""
+    scales = {"attention.output": "scale1", "down": "scale2"}
+
+    def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        array, layer = block.array(name, *shape), name.rpartition(".")[0]
+        return (array.T * block.array(scales[layer], width)).T if layer in scales else array
+
+    return dataclasses.replace(block, read=read, prefix="")
 
 
 class Transformer(nnx.Module):

@@ -31,7 +31,7 @@ class Deconvolution(nnx.Module):
 class ViTPose(nnx.Module):
     def __init__(self, source: Source, dtype: DTypeLike):
         config = read_config(source, "vitpose")
-        weights = open_weights(source, vit.RENAMES, dtype)
+        weights = open_weights(source, vit.RENAMES, dtype).for_inference()
         self.backbone = vit.vitpose(weights, config["backbone_config"])
         self.size = tuple(side * self.backbone.stride for side in self.backbone.positions.shape[:2])
         self.simple = config.get("use_simple_decoder", True)

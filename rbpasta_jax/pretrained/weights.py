@@ -6,12 +6,15 @@ A module asks for each array by name and shape, so nothing is ever initialised a
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
+import pathlib
 import re
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
@@ -25,6 +28,8 @@ from tfds_hicodet.errors import InputError
 # Patterns in a file's keys and our words for them, applied in order.
 Renames = Mapping[str, str]
 
+_FLOATS = {"F64": jnp.float64, "F32": jnp.float32, "F16": jnp.float16, "BF16": jnp.bfloat16}
+_ALIGNMENT = 64  # bytes
 RANDOM_CONFIG = {
     "model_type": "resnet",
     "embedding_size": 16,
@@ -79,9 +84,10 @@ class Weights:
     """The arrays under one prefix, in PyTorch's layouts. `weights / "name"` goes a level down."""
 
     read: Callable[[str, tuple[int, ...]], np.ndarray]
-    dtype: DTypeLike  # what the modules compute in; the arrays stay float32
+    dtype: DTypeLike  # of the operands of products, whose sums are float32
     prefix: str = ""
     kind: type[nnx.Variable] = nnx.Param
+    checkpointed: bool = True  # so that kernels must stay float32, with their inputs first
 
     def __truediv__(self, name: str | int) -> Weights:
         return dataclasses.replace(self, prefix=f"{self.prefix}{name}.")
@@ -89,36 +95,67 @@ class Weights:
     def frozen(self) -> Weights:
         return dataclasses.replace(self, kind=Frozen)
 
+    def for_inference(self) -> Weights:
+        """For a network that is never saved, and so may hold its kernels as is fastest."""
+        return dataclasses.replace(self.frozen(), checkpointed=False)
+
     def array(self, name: str, *shape: int) -> np.ndarray:
         return self.read(self.prefix + name, shape).astype(np.float32, copy=False)
 
     def variable(self, array: np.ndarray) -> nnx.Variable:
-        return self.kind(jnp.asarray(np.ascontiguousarray(array)))
+        return self.kind(_placed(array, np.float32))
+
+    def kernel(self, array: np.ndarray) -> nnx.Variable:
+        """An operand of products. For inference it is rounded once, not in every call."""
+        return self.kind(_placed(array, np.float32 if self.checkpointed else self.dtype))
 
 
 def open_weights(source: hub.Source, renames: Renames, dtype: DTypeLike) -> Weights:
     if source == hub.RANDOM:
         return Weights(_seeded, jnp.dtype(dtype))
-    folder, keys = hub.model_folder(source), {}
-    for path in hub.model_files(source):
-        if path.name not in (hub.CONFIG, hub.SHARD_INDEX):
-            try:
-                file = safetensors.safe_open(path, "numpy")
-            except safetensors.SafetensorError as error:
-                raise InputError(f"{path} is damaged ({error}). Fetch the model again.") from error
-            keys |= {_rename(key, renames): (file, key) for key in file.keys()}  # noqa: SIM118
+    folder = hub.model_folder(source)
+    stored = {
+        _rename(key, renames): (key, array)
+        for path in hub.model_files(source)
+        if path.name not in (hub.CONFIG, hub.SHARD_INDEX)
+        for key, array in _mapped(path).items()
+    }
 
     def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
         remedy = f"Use the weights that belong to its {hub.CONFIG}."
-        if name not in keys:
+        if name not in stored:
             raise InputError(f"{folder} lacks the weight {name}. {remedy}")
-        file, key = keys[name]
-        array = file.get_tensor(key)
+        key, array = stored[name]
         if array.shape != shape:
             raise InputError(f"{folder}: {key} has shape {array.shape}, not {shape}. {remedy}")
         return array
 
     return Weights(read, jnp.dtype(dtype))
+
+
+def _mapped(path: pathlib.Path) -> dict[str, np.ndarray]:
+    """Views of the file's floating-point arrays. The library's reader would copy each."""
+    try:
+        safetensors.safe_open(path, "numpy")  # checks the header against the file
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is damaged ({error}). Fetch the model again.") from error
+    data = np.asarray(np.memmap(path, mode="r"))
+    start = 8 + int.from_bytes(data[:8], "little")
+    return {
+        key: np.ndarray(
+            entry["shape"], _FLOATS[entry["dtype"]], data, start + entry["data_offsets"][0]
+        )
+        for key, entry in json.loads(data[8:start].tobytes()).items()
+        if key != "__metadata__" and entry["dtype"] in _FLOATS
+    }
+
+
+def _placed(array: np.ndarray, dtype: DTypeLike) -> jax.Array:
+    """Converts into aligned memory, which JAX takes over on a CPU without a second copy."""
+    spare = np.empty(array.size * jnp.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    aligned = np.ndarray(array.shape, dtype, spare, -spare.ctypes.data % _ALIGNMENT)
+    aligned[...] = array
+    return jax.device_put(aligned)
 
 
 def _rename(key: str, renames: Renames) -> str:

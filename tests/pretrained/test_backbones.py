@@ -84,6 +84,17 @@ def test_bfloat16_keeps_float32_weights_and_lowers_for_tpu(folder, kind):
     assert exported.out_avals[0].shape == maps.shape
 
 
+@pytest.mark.parametrize("kind", ["resnet", "vit"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.05)])
+def test_a_frozen_backbone_gives_the_same_maps(folder, kind, dtype, tolerance):
+    source = "random" if kind == "resnet" else folder
+    frozen = load_backbone(source, dtype=dtype, trainable=False)
+    assert not jax.tree.leaves(nnx.state(frozen, nnx.Param))
+    assert max(jax.tree.leaves(frozen), key=np.size).dtype == dtype
+    maps, exact = apply(frozen, IMAGES).astype("f"), apply(load_backbone(source), IMAGES)
+    np.testing.assert_allclose(maps, exact, atol=tolerance * np.abs(exact).max())
+
+
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
 def test_half_precision_files_load(folder, dtype):
     exact = apply(load_backbone(folder), IMAGES)
