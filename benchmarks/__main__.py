@@ -16,6 +16,7 @@ BENCHMARKS = (
     "detector",
     "evaluator",
     "few_shot_rules",
+    "owlvit",
     "paper_inference",
     "paper_train_step",
     "rehearsal",

@@ -1,4 +1,4 @@
-"""From a JPEG file to mean-pooled region features in float32, beside transformers."""
+"""From a JPEG file to mean-pooled region features, beside transformers."""
 
 import argparse
 import pathlib
@@ -21,22 +21,23 @@ REGIONS = 200
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backbones", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--images", type=int, default=15)
+    peer.add_dtype(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     tune_cpu()
     paths = peer.photographs(arguments.data)[: arguments.images]
-    results = {name: _measure(name, paths) for name in arguments.backbones}
-    return {**results[arguments.backbones[0]], "backbones": results}
+    results = {name: _measure(name, paths, arguments.dtype) for name in arguments.backbones}
+    return {**results[arguments.backbones[0]], "dtype": arguments.dtype, "backbones": results}
 
 
-def _measure(name: str, paths: list[pathlib.Path]) -> dict[str, Any]:
+def _measure(name: str, paths: list[pathlib.Path], dtype: str) -> dict[str, Any]:
     import jax  # not in the peer's process
 
     from rbpasta_jax.models.regions import mean_pool
     from rbpasta_jax.pretrained.backbones import load_backbone
 
-    backbone = load_backbone(name)
+    backbone = load_backbone(name, dtype=dtype, trainable=False)
     boxes = np.sort(np.random.default_rng(0).random((REGIONS, 2, 2), "f"), 1).reshape(-1, 4)
     describe = jax.jit(lambda backbone, image, boxes: mean_pool(backbone(image[None])[0], boxes))
 

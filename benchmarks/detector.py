@@ -1,4 +1,4 @@
-"""DETR in float32 from a JPEG file to boxes: timed beside transformers, and matched with the
+"""DETR from a JPEG file to boxes: timed beside transformers, and matched with the
 detections that transformers made for the test photographs."""
 
 import argparse
@@ -21,6 +21,8 @@ SURE, SAME_BOX = 0.5, 0.95
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--size", type=int, default=800, help="the reference was made at 800")
+    parser.add_argument("--peer-size", type=int, default=800)
+    peer.add_dtype(parser)
     parser.add_argument("--timed", type=int, default=8, help="photographs to time")
     parser.add_argument("--matched", type=int, help="photographs to match (default: all)")
 
@@ -29,14 +31,15 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     tune_cpu()
     from rbpasta_jax.detection.detector import Detector  # not in the peer's process
 
-    paths, detector = peer.photographs(arguments.data), Detector(NAME, size=arguments.size)
+    paths = peer.photographs(arguments.data)
+    detector = Detector(NAME, size=arguments.size, dtype=arguments.dtype)
 
     def ours(path: pathlib.Path) -> Detections:
         return detector([images.decode(path.read_bytes())])[0]
 
     timed = paths[: arguments.timed]
     first = sum(peer.timed(ours, path).seconds for path in timed)
-    result = peer.time_beside(ours, timed, _transformers, arguments.size)
+    result = peer.time_beside(ours, timed, _transformers, arguments.peer_size)
     result["compile_seconds"] = first - sum(peer.timed(ours, path).seconds for path in timed)
 
     reference, owners = read_detections(
@@ -51,7 +54,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         matches.extend((close & (reference.objects[sure, None] == found.objects)).any(1))
         progress.set_postfix_str(f"{sum(matches)} of {len(matches)} boxes matched")
     rate = float(np.mean(matches)) if matches else None
-    return {**result, "reference_boxes": len(matches), "match_rate": rate}
+    return {**result, "dtype": arguments.dtype, "reference_boxes": len(matches), "match_rate": rate}
 
 
 def _transformers(size: int) -> peer.Work:

@@ -3,6 +3,7 @@
 transformers runs in a process of its own, with its default settings and its own peak memory.
 """
 
+import argparse
 import concurrent.futures
 import functools
 import importlib.util
@@ -13,6 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from rbpasta_jax.pretrained.cpu import has_fast_bfloat16
 from tfds_hicodet.errors import InputError
 
 Work = Callable[[pathlib.Path], Any]
@@ -21,6 +23,15 @@ Work = Callable[[pathlib.Path], Any]
 class Time(NamedTuple):
     seconds: float
     processor_seconds: float
+
+
+def add_dtype(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dtype",
+        choices=("float32", "bfloat16"),
+        default="bfloat16" if has_fast_bfloat16() else "float32",
+        help="ours; transformers keeps its default, float32",
+    )
 
 
 def photographs(data: pathlib.Path) -> list[pathlib.Path]:
