@@ -9,10 +9,12 @@ from ml_collections import ConfigDict
 
 from rbpasta_jax.configs import default
 
+SIGLIP = "google/siglip-base-patch16-224"
+
 
 def get_config() -> ConfigDict:
     config = default.get_config()
     config.train.negatives_per_positive = 0  # they are computed anyway, as rivals
     config.train.update(soft_matches=True, detector_prior=True)
-    config.fusion.caption_model = "google/siglip-base-patch16-224"
+    config.fusion.caption_model = SIGLIP
     return config

@@ -17,6 +17,7 @@ COMMANDS = {
     "predict": "find interactions in photographs",
     "export": "write a trained model as a self-contained folder",
     "rules": "show, draw, convert, mine and compare rule tables",
+    "prior": "train the layout prior that the package ships",
     "study": "compare rule sets or other options over several seeds",
 }
 

@@ -13,7 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from rbpasta_jax import settings
 from rbpasta_jax.pretrained import compiling
-from rbpasta_jax.pretrained.cpu import tune_cpu
+from rbpasta_jax.pretrained.cpu import has_fast_bfloat16, tune_cpu
 from tfds_hicodet.errors import InputError
 
 Item = TypeVar("Item")
@@ -75,10 +75,11 @@ def small_program_options() -> dict[str, Any]:
     return compiling.OPTIONS if on_accelerator() else quick
 
 
-def compute_dtype(name: str) -> Any:
-    """Weights stay float32 whatever this returns."""
+def compute_dtype(name: str, *, pretrained: bool = True) -> Any:
+    """Trained weights stay float32 whatever this returns. Small heads gain nothing on a CPU."""
     if name == "auto":
-        return jnp.bfloat16 if on_accelerator() else jnp.float32
+        is_faster = on_accelerator() or (pretrained and has_fast_bfloat16())
+        return jnp.bfloat16 if is_faster else jnp.float32
     return jnp.dtype(name).type
 
 

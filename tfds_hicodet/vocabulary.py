@@ -1,6 +1,8 @@
 """The names and counts that travel with a dataset and with a trained model."""
 
 import dataclasses
+import functools
+import numpy as np
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -27,6 +29,11 @@ class Vocabulary:
     @property
     def class_names(self) -> list[tuple[str, str]]:
         return [(self.verbs[verb], self.objects[thing]) for verb, thing in self.classes]
+
+    @functools.cached_property
+    def class_table(self) -> np.ndarray:
+        """`classes` as an array."""
+        return np.array(self.classes)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

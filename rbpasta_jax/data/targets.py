@@ -12,7 +12,7 @@ from rbpasta_jax.data.slots import EMPTY, slot_classes
 from rbpasta_jax.rules.table import has_rule
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.boxes import iou
-from tfds_hicodet.records import Pairs
+from tfds_hicodet.records import Detections, Pairs
 from tfds_hicodet.states import settle_idle
 from tfds_hicodet.vocabulary import NO_INTERACTION, Vocabulary
 
@@ -33,15 +33,15 @@ class Targets(NamedTuple):
 
 
 def overlap_rows(
-    scene: Scene, truth: Pairs, class_objects: Int[np.ndarray, " classes"]
+    things: Detections, links: Int[np.ndarray, "pairs 2"], truth: Pairs, class_objects: Int[np.ndarray, " classes"]
 ) -> Float[np.ndarray, "pairs rows"]:
     """The lesser of the two boxes' IoUs, or zero for another kind of object.
 
     Rows that were drawn apart for each verb meet again on the one candidate that covers them.
     """
-    boxes, (person, thing) = scene.things.boxes[:, None], scene.pairs.T
-    humans, objects = iou(boxes[: scene.people], truth.human_boxes), iou(boxes, truth.object_boxes)
-    objects *= scene.things.objects[:, None] == class_objects[truth.classes]
+    boxes, (person, thing) = things.boxes[:, None], links.T
+    humans, objects = iou(boxes, truth.human_boxes), iou(boxes, truth.object_boxes)
+    objects *= things.objects[:, None] == class_objects[truth.classes]
     return np.minimum(humans[person], objects[thing])
 
 
@@ -79,9 +79,9 @@ class Labeller:
 
     def __call__(self, name: str, scene: Scene, truth: Pairs, withheld: Pairs) -> Targets:
         """A candidate on a `withheld` row is left out of the loss, not made a negative."""
-        overlaps = overlap_rows(scene, truth, self._class_objects)
+        overlaps = overlap_rows(scene.things, scene.pairs, truth, self._class_objects)
         shown = overlaps >= MATCH_IOU
-        hidden = overlap_rows(scene, withheld, self._class_objects) >= MATCH_IOU
+        hidden = overlap_rows(scene.things, scene.pairs, withheld, self._class_objects) >= MATCH_IOU
         slots = self._slots[scene.things.objects[scene.pairs[:, 1]]]
         in_slot = slots[..., None] == truth.classes
         classes = (in_slot & shown[:, None]).any(-1)

@@ -31,7 +31,7 @@ def export_model(model: Model, output: PathLike) -> None:
     with scratch_folder(output.parent) as folder:
         for copy, name in networks.items():
             for path in (
-                [hub.model_folder(name) / f for f in hub.MODEL_FILES]
+                hub.model_files(name)
                 if name not in ("", hub.RANDOM)
                 else ()
             ):

@@ -92,7 +92,7 @@ class Photograph:
                 size = _shrunk(images.size(self.content, upright=self.upright))
                 self._pixels = images.decode(self.content, upright=self.upright, size=size)
             else:
-                self._pixels = _resized(self.content, _shrunk(self.size))
+                self._pixels = _resized(self.content, _shrunk(self.size), Image.Resampling.BILINEAR)
         return self._pixels
 
     @property
@@ -100,8 +100,8 @@ class Photograph:
         """From a box in `pixels` to one in the frame of `size`."""
         return np.tile(np.divide(self.size, self.pixels.shape[1::-1]), 2)
 
-    def resized(self, size: tuple[int, int]) -> UInt8[np.ndarray, "height width 3"]:
-        return _resized(self.pixels, size)
+    def resized(self, size: tuple[int, int], kernel: int = Image.Resampling.BILINEAR) -> UInt8[np.ndarray, "height width 3"]:
+        return _resized(self.pixels, size, kernel)
 
 
 def read_all(
@@ -131,8 +131,8 @@ def _detections(boxes: list[Any], objects: Sequence[str]) -> Detections:
     return Detections(corners, numbers, scores).take(numbers >= 0)
 
 
-def _resized(pixels: np.ndarray, size: tuple[int, int]) -> UInt8[np.ndarray, "height width 3"]:
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+def _resized(pixels: np.ndarray, size: tuple[int, int], kernel: int) -> UInt8[np.ndarray, "height width 3"]:
+    return np.asarray(Image.fromarray(pixels).resize(size, kernel))
 
 
 def _shrunk(size: tuple[int, int]) -> tuple[int, int]:

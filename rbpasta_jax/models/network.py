@@ -64,7 +64,7 @@ def new_heads(
     encoder: RegionEncoder,
     words: WordVectors | None,
 ) -> PaStaNet:
-    dtype = cluster.compute_dtype(options.model.dtype)
+    dtype = cluster.compute_dtype(options.model.dtype, pretrained=False)
     return PaStaNet(
         options.model, vocabulary, class_counts, encoder.channels, words, dtype, options.seed
     )

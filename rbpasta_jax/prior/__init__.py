@@ -1,0 +1,1 @@
+"""What is known before any training: layouts from HICO-DET's annotations, and names."""
