@@ -15,6 +15,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 from optax.losses import sigmoid_binary_cross_entropy as cross_entropy
+from rbpasta_jax.training.selection import keep_few
 
 from rbpasta_jax.data.layout import AnyArray
 from rbpasta_jax.data.slots import EMPTY
@@ -25,7 +26,6 @@ from rbpasta_jax.models.gate import RuleGate, scarcity, shuffle_rows
 from rbpasta_jax.models.layers import PART_GROUPS, Layers
 from rbpasta_jax.models.reasoners import Reasoner
 from rbpasta_jax.rules.table import load_table
-from rbpasta_jax.training.selection import keep_few
 from tfds_hicodet.annotations import read_annotations
 from tfds_hicodet.body import GROUPS, PARTS
 from tfds_hicodet.records import Annotations

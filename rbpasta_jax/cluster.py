@@ -1,5 +1,7 @@
 """Processes, devices and the mesh. One device and a pod take the same path."""
 
+import ipaddress
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -19,6 +21,8 @@ from tfds_hicodet.errors import InputError
 Item = TypeVar("Item")
 AXES = ("data", "model")
 _SMALLEST_SHARDED = 2**12  # smaller arrays cost more to exchange than to copy
+_BARRIERS = itertools.count()
+_LONGEST_WAIT_DAYS = 7  # a process that dies ends the wait through its heartbeat
 _GATHER_BYTES = 2**26  # of device memory at a time
 
 
@@ -30,6 +34,7 @@ def start(config: settings.Cluster) -> None:
     timeouts: dict[str, Any] = dict.fromkeys(
         ("heartbeat_timeout_seconds", "shutdown_timeout_seconds"), config.heartbeat_seconds
     )
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     if config.coordinator:
         if not 0 <= config.process_id < config.processes:
             raise InputError("cluster.process_id must be from 0 to cluster.processes - 1.")
@@ -39,7 +44,7 @@ def start(config: settings.Cluster) -> None:
             config.processes,
             config.process_id,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=config.coordinator,
+            coordinator_bind_address=bind_address(config.coordinator),
             **timeouts,
         )
     elif config.detect:
@@ -49,13 +54,29 @@ def start(config: settings.Cluster) -> None:
     wait_for_all("start")
 
 
+def bind_address(coordinator: str) -> str | None:
+    """Loopback stays loopback. Another address may be a NAT's or a service's, so JAX takes all."""
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdigit()):
+        raise InputError(f"cluster.coordinator cannot be {coordinator!r}. Give HOST:PORT.")
+    try:
+        is_loopback = ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        is_loopback = host.lower().rstrip(".").rpartition(".")[2] == "localhost"
+    return coordinator if is_loopback else None
+
+
 def is_writer() -> bool:
     return jax.process_index() == 0
 
 
 def wait_for_all(name: str) -> None:
+    """At the coordinator, since a collective gives up after 30 minutes on CPUs."""
     if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
+        import orbax.checkpoint as ocp
+
+        wait = ocp.multihost.get_barrier_sync_fn()
+        wait(key=f"{name} {next(_BARRIERS)}", timeout_ms=_LONGEST_WAIT_DAYS * 86_400_000)
 
 
 def on_accelerator() -> bool:
@@ -125,6 +146,14 @@ def shard_weights(tree: Any, mesh: Mesh) -> Any:
     return jax.tree.map(shard, tree)
 
 
+def replicate(tree: Any, mesh: Mesh) -> Any:
+    """Every host must hold the same values."""
+    return jax.tree.map(
+        lambda leaf: jax.make_array_from_callback(leaf.shape, replicated(mesh), leaf.__getitem__),
+        tree,
+    )
+
+
 def local_rows(mesh: Mesh, rows: int) -> list[int]:
     """The rows of a batch that this host has to read."""
     slices = row_sharding(mesh).addressable_devices_indices_map((rows,)).values()
@@ -148,6 +177,7 @@ def gather(tree: Any) -> list[Any]:
     """Every host's dictionaries and lists of arrays, passed through the devices in pieces."""
     if jax.process_count() == 1:
         return [tree]
+    wait_for_all("gather")
     data = serialization.msgpack_serialize(tree)
     # Two digits, because JAX would cut a 64-bit length to 32.
     digits = multihost_utils.process_allgather(np.array(divmod(len(data), 2**30), np.int32))

@@ -33,7 +33,12 @@ _ADDED: dict[int, dict[str, Any]] = {
         ],
     },
 }
-_UNUSED_BY_A_MODEL = {"data.workers": 0, "data.numbering": "", "data.stored_pixels": False}
+_UNUSED_BY_A_MODEL = {
+    "data.table_gb": 0,
+    "data.workers": 0,
+    "data.numbering": "",
+    "data.stored_pixels": False,
+}
 
 log = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ class Data(NamedTuple):
     dir: str
     cache_dir: str
     cache_features: bool
+    table_gb: float
     workers: int
     detections: str
     keypoints: str

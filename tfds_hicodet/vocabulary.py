@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-import numpy as np
 from collections.abc import Mapping
 from typing import Any, Self
+
+import numpy as np
 
 PERSON = "person"
 NO_INTERACTION = "no_interaction"

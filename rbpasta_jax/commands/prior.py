@@ -18,7 +18,10 @@ def run(arguments: argparse.Namespace) -> None:
     path = arguments.annotations or downloads.fetch(hake.URL, hake.SHA256)
     files.check_outputs([arguments.output], [path])
     labels = read_annotations(path, split="train")
-    if labels.vocabulary.class_names != hico.vocabulary().class_names or not labels.pairs.has_states.any():
+    if (
+        labels.vocabulary.class_names != hico.vocabulary().class_names
+        or not labels.pairs.has_states.any()
+    ):
         raise InputError(f"{path} is not HICO-DET's training pairs with HAKE's part states.")
 
     from rbpasta_jax.configs.fast import SIGLIP  # JAX loads after the quick checks

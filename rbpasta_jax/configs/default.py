@@ -13,6 +13,7 @@ def get_config() -> ConfigDict:
     data.dir = ""  # for prepared datasets; by default that of TFDS
     data.cache_dir = ""  # for boxes, features and compiled programs; by default inside data.dir
     data.cache_features = True  # of a frozen backbone; the results are the same without
+    data.table_gb = 6.0  # a larger training table is streamed, not kept on each device
     data.workers = 0  # processes that decode for a backbone that trains; 0 for threads
     data.detections = ""  # COCO results in place of the source's
     data.keypoints = ""

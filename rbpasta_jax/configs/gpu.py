@@ -8,4 +8,5 @@ from rbpasta_jax.configs import fast
 def get_config() -> ConfigDict:
     config = fast.get_config()
     config.train.batch_rows = 32
+    config.data.table_gb = 24.0
     return config

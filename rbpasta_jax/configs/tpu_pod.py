@@ -13,4 +13,5 @@ def get_config() -> ConfigDict:
     config.cluster.update(detect=True, model_axis=4)
     config.train.batch_rows = 64
     config.train.learning_rate *= 8  # the square root of the batch's growth
+    config.data.workers = 8
     return config

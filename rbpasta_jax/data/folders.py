@@ -20,5 +20,7 @@ def cache_dir(data: Data | None = None) -> epath.Path:
 def keep_compiled(data: Data | None = None) -> None:
     """Later processes load compiled programs from the cache, unless JAX was given its own."""
     if not jax.config.values["jax_compilation_cache_dir"]:
+        if data and "://" in data.cache_dir:  # XLA keeps a GPU's tuning there, by plain file calls
+            data = data._replace(cache_dir="")
         jax.config.update("jax_compilation_cache_dir", str(cache_dir(data) / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

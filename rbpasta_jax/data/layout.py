@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from rbpasta_jax.data.parts import MIRRORED_PART, BodyParts, canonical_boxes
+from rbpasta_jax.data.parts import BodyParts, canonical_boxes
 from rbpasta_jax.data.scenes import Scene
 from tfds_hicodet.boxes import enclosing
 from tfds_hicodet.records import Detections
@@ -40,7 +40,7 @@ class Regions(NamedTuple):
     """One vector for each region: its features, or before the backbone its box as fractions."""
 
     person: Float[AnyArray, "*rows people _"]
-    parts: Float[AnyArray, "... parts _"]  # by person, and until `drop_poses` also by variant
+    parts: Float[AnyArray, "... parts _"]  # by person, and until one is chosen also by variant
     scene: Float[AnyArray, "*rows people _"]
     thing: Float[AnyArray, "*rows things _"]
     union: Float[AnyArray, "*rows pairs _"]
@@ -70,31 +70,3 @@ def arrange(scene: Scene) -> Layout:
         things.boxes[:count], things.scores[:count], np.tile(scene.size, (count, 1)), parts
     )
     return Layout(people, things, Links(pairs[:, 0], pairs[:, 1], np.ones(len(pairs), bool)))
-
-
-def drop_poses(
-    layout: Layout, regions: Regions, dropped: Bool[np.ndarray, " people"]
-) -> tuple[Layout, Regions]:
-    """Settles which variant of the parts each person has."""
-    people, keep = layout.people, ~dropped[:, None]
-    if dropped.any():
-        boxes = np.where(keep[..., None], people.parts.boxes, canonical_boxes(people.boxes))
-        parts = BodyParts(
-            boxes, people.parts.placed & keep, people.parts.directions * keep[..., None]
-        )
-        layout = layout._replace(people=people._replace(parts=parts))
-    return layout, regions._replace(parts=regions.parts[np.arange(len(keep)), dropped.astype(int)])
-
-
-def mirror(layout: Layout, regions: Regions) -> tuple[Layout, Regions]:
-    """Flips the geometry and swaps left with right. A region's mean feature is reused as it is."""
-
-    def flipped(boxes: Float[np.ndarray, "... 4"]) -> Float[np.ndarray, "... 4"]:
-        return boxes[..., [2, 1, 0, 3]] * np.array([-1, 1, -1, 1], np.float32)
-
-    people, things, links = layout
-    boxes, placed, directions = (field[:, MIRRORED_PART] for field in people.parts)
-    parts = BodyParts(flipped(boxes), placed, directions * np.array([-1, 1], np.float32))
-    people = people._replace(boxes=flipped(people.boxes), parts=parts)
-    things = things._replace(boxes=flipped(things.boxes))
-    return Layout(people, things, links), regions._replace(parts=regions.parts[:, MIRRORED_PART])

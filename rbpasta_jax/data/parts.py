@@ -59,8 +59,9 @@ class BodyParts(NamedTuple):
 
 
 def canonical_boxes(people: Float[np.ndarray, "people 4"]) -> Float[np.ndarray, "people parts 4"]:
-    origin, extent = people[:, None, :2], people[:, None, 2:] - people[:, None, :2]
-    return np.tile(origin, 2) + _CANONICAL * np.tile(extent, 2)
+    """For NumPy and JAX alike."""
+    starts, ends = people[:, None, [0, 1, 0, 1]], people[:, None, [2, 3, 2, 3]]
+    return starts + _CANONICAL * (ends - starts)
 
 
 def locate_parts(

@@ -1,4 +1,4 @@
-"""Training targets: annotated rows matched to candidate pairs, and the sampling of pairs."""
+"""Training targets: annotated rows matched to candidate pairs."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -33,7 +33,10 @@ class Targets(NamedTuple):
 
 
 def overlap_rows(
-    things: Detections, links: Int[np.ndarray, "pairs 2"], truth: Pairs, class_objects: Int[np.ndarray, " classes"]
+    things: Detections,
+    links: Int[np.ndarray, "pairs 2"],
+    truth: Pairs,
+    class_objects: Int[np.ndarray, " classes"],
 ) -> Float[np.ndarray, "pairs rows"]:
     """The lesser of the two boxes' IoUs, or zero for another kind of object.
 
@@ -121,16 +124,3 @@ class Labeller:
             if (name, index) in self._image_rules:
                 attention[row], is_labelled[row] = self._image_rules[name, index], True
         return attention.astype(np.float32), is_labelled
-
-
-def sample_pairs(
-    positives: Int[np.ndarray, " positives"],
-    negatives: Int[np.ndarray, " negatives"],
-    ratio: int,
-    room: int,
-    rng: np.random.Generator,
-) -> Int[np.ndarray, " sampled"]:
-    """Draws from one image's pairs. An image without a positive still gives `ratio` negatives."""
-    positives = rng.permutation(positives)[: max(room // (1 + ratio), room - len(negatives), 1)]
-    wanted = min(ratio * max(len(positives), 1), room - len(positives))
-    return np.concatenate([positives, rng.permutation(negatives)[:wanted]])

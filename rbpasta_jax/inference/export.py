@@ -30,16 +30,14 @@ def export_model(model: Model, output: PathLike) -> None:
             del networks[copy]
     with scratch_folder(output.parent) as folder:
         for copy, name in networks.items():
-            for path in (
-                hub.model_files(name)
-                if name not in ("", hub.RANDOM)
-                else ()
-            ):
+            for path in hub.model_files(name) if name not in ("", hub.RANDOM) else ():
                 (folder / copy).mkdir(exist_ok=True)
                 shutil.copyfile(path, folder / copy / path.name)
         recorded = {key: _without_path(key, value) for key, value in options.flat().items()}
         saved_model.save(model, epath.Path(folder), options.changed(recorded))
-        folder.replace(output)
+        if output.exists():
+            output.rmdir()
+        shutil.move(folder, output)
 
 
 def _without_path(key: str, value: Any) -> Any:

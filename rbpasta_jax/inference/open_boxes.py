@@ -69,7 +69,9 @@ class ProposeBoxes:
         network = self._network
         found = run_in_batches(
             lambda _, images: _propose(network, images, self._queries),
-            lambda index: (photographs[index].resized((network.side, network.side), Image.Resampling.BICUBIC),),
+            lambda index: (
+                photographs[index].resized((network.side, network.side), Image.Resampling.BICUBIC),
+            ),
             [None] * len(photographs),
         )
         return [

@@ -100,7 +100,9 @@ class Photograph:
         """From a box in `pixels` to one in the frame of `size`."""
         return np.tile(np.divide(self.size, self.pixels.shape[1::-1]), 2)
 
-    def resized(self, size: tuple[int, int], kernel: int = Image.Resampling.BILINEAR) -> UInt8[np.ndarray, "height width 3"]:
+    def resized(
+        self, size: tuple[int, int], kernel: int = Image.Resampling.BILINEAR
+    ) -> UInt8[np.ndarray, "height width 3"]:
         return _resized(self.pixels, size, kernel)
 
 
@@ -131,7 +133,9 @@ def _detections(boxes: list[Any], objects: Sequence[str]) -> Detections:
     return Detections(corners, numbers, scores).take(numbers >= 0)
 
 
-def _resized(pixels: np.ndarray, size: tuple[int, int], kernel: int) -> UInt8[np.ndarray, "height width 3"]:
+def _resized(
+    pixels: np.ndarray, size: tuple[int, int], kernel: int
+) -> UInt8[np.ndarray, "height width 3"]:
     return np.asarray(Image.fromarray(pixels).resize(size, kernel))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rbpasta_jax import cluster
 from rbpasta_jax.batching import run_in_batches
-from rbpasta_jax.data.layout import Regions, arrange, drop_poses
+from rbpasta_jax.data.layout import Regions, arrange
 from rbpasta_jax.data.packing import TILE, Capacity, Item, assign_rows, pack
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.tiles import tiles
@@ -31,7 +31,7 @@ def run_heads(
     """For the pairs of all scenes, one after another. Each scene must have a pair."""
     items, count = [], 0
     for scene, regions in zip(scenes, features, strict=True):
-        inputs = drop_poses(arrange(scene), regions, np.zeros(scene.people, bool))
+        inputs = arrange(scene), regions._replace(parts=regions.parts[:, 0])
         items += tiles(Item(*inputs, np.arange(count, count := count + len(scene.pairs))))
     capacity = _SMALL_ROW if len(items) == 1 and count <= _SMALL_ROW.pairs else _ROW
     members = assign_rows([Capacity.used_by(item.layout) for item in items], capacity)

@@ -31,6 +31,16 @@ class RuleGate:
             rows[thing, : len(distinct)], self.slot_kinds[thing, : len(kinds)] = distinct, kinds
         self.rows = rows[:, : self.slot_kinds.max() + 1]
 
+    def __hash__(self) -> int:
+        return hash(self._content())
+
+    def __eq__(self, other: object) -> bool:
+        """Equal gates share their compiled programs."""
+        return isinstance(other, RuleGate) and self._content() == other._content()
+
+    def _content(self) -> tuple[bytes, bytes, bool]:
+        return self.table.tobytes(), self.slots.tobytes(), self.has_evidence
+
     def gates(
         self, attention_logits: Float[Array, "... parts"], objects: Int[Array, "..."]
     ) -> Float[Array, "... kinds parts"]:

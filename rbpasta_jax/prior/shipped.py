@@ -30,7 +30,9 @@ def to_bytes(
 
 
 def layout_weights() -> dict[str, np.ndarray]:
-    return {name: own for name, own in safetensors.numpy.load_file(PATH).items() if name != _PHRASES}
+    return {
+        name: own for name, own in safetensors.numpy.load_file(PATH).items() if name != _PHRASES
+    }
 
 
 @functools.cache

@@ -1,96 +1,93 @@
 """Training batches. A batch depends on the seed and the step alone, not on hosts or devices."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import UInt8
+from jaxtyping import Int
 
 from rbpasta_jax import cluster
 from rbpasta_jax.batching import prefetch, stack
 from rbpasta_jax.data.canvas import Canvas
-from rbpasta_jax.data.layout import AnyArray, Layout, Regions, drop_poses, mirror
-from rbpasta_jax.data.packing import Item
-from rbpasta_jax.data.parts import MIRRORED_PART
-from rbpasta_jax.data.targets import Targets, sample_pairs
+from rbpasta_jax.data.layout import AnyArray
 from rbpasta_jax.settings import Settings
-from rbpasta_jax.training.rows import Rows
+from rbpasta_jax.training.draws import Batch
+from rbpasta_jax.training.rows import EMPTY_ROW, Rows
 
-_ROWS_KEPT = 256  # packed and in memory: a small dataset is read only once
+_STEPS_A_CALL = 50
+_TABLE_MULTIPLE = 32  # of rows, so that the runs of a study share one compiled program
 
 
-class Batch(NamedTuple):
-    layout: Layout
-    regions: Regions  # features, or boxes if there are images
-    targets: Targets
-    images: UInt8[AnyArray, "rows height width 3"]  # None if there are features
+class Feed(NamedTuple):
+    """The input of one call: a batch, or the whole table and the rows of several steps."""
+
+    rows: Batch
+    plan: Int[AnyArray, "steps batch"]  # None with a batch
 
 
 class Batches:
     def __init__(self, rows: Rows, options: Settings) -> None:
-        self._rows, self._config, self._seed = rows, options.train, options.seed
-        self._packed = functools.lru_cache(_ROWS_KEPT)(rows.pack)
-        self._epoch = functools.lru_cache(2)(self._plan_epoch)
+        self._rows, self._train, self._seed = rows, options.train, options.seed
+        self._workers = options.data.workers if rows.has_pixels else 0
+        self._epochs: dict[int, list[tuple[Canvas | None, np.ndarray]]] = {}
         self.steps_per_epoch = len(self._epoch(0))
+        size = len(rows.members) * sum(
+            x.nbytes for x in jax.tree.leaves(rows.load(EMPTY_ROW, None))
+        )
+        self.has_table = not rows.has_pixels and size <= options.data.table_gb * 1e9
+        self.steps_a_call = _STEPS_A_CALL if self.has_table else 1
 
-    def stream(self, steps: range, mesh: Mesh) -> Iterator[Batch]:
-        """Empty rows pad the batch to the devices, and each host reads only its own rows."""
-        multiple = mesh.size * self._config.accumulate
-        own_rows = cluster.local_rows(mesh, -(-self._config.batch_rows // multiple) * multiple)
+    def feeds(self, spans: Sequence[range], mesh: Mesh) -> Iterator[Feed]:
+        """One for each span of steps. Empty rows pad a batch to the devices."""
+        multiple = mesh.size * self._train.accumulate
+        width = -(-self._train.batch_rows // multiple) * multiple
+        if self.has_table and spans:
+            table = cluster.replicate(self._table(), mesh)
+            for span in spans:
+                plan = np.full((_STEPS_A_CALL, width), EMPTY_ROW, np.int32)
+                plan[: len(span)] = [self._plan(step, width)[1] for step in span]
+                yield Feed(table, plan)
+            return
+        # Each host reads only its own rows.
+        load = functools.partial(self.load, width=width, own=cluster.local_rows(mesh, width))
         place = functools.partial(
             jax.make_array_from_process_local_data, cluster.row_sharding(mesh)
         )
-        return prefetch(steps, lambda step: jax.tree.map(place, self.load(step, own_rows)))
+        for batch in prefetch([span.start for span in spans], load, self._workers):
+            yield Feed(jax.tree.map(place, batch), None)
 
-    def load(self, step: int, own_rows: list[int]) -> Batch:
+    def load(self, step: int, width: int, own: Sequence[int]) -> Batch:
+        canvas, rows = self._plan(step, width)
+        return stack([self._rows.load(rows[place], canvas) for place in own])
+
+    def _table(self) -> Batch:
+        """Its last row is empty."""
+        count = len(self._rows.members)
+        length = (count // _TABLE_MULTIPLE + 1) * _TABLE_MULTIPLE
+        empty = self._rows.load(EMPTY_ROW, None)
+        table = jax.tree.map(lambda own: np.zeros((length, *own.shape), own.dtype), empty)
+        for index, row in enumerate(prefetch(range(count), lambda i: self._rows.load(i, None))):
+            for whole, own in zip(jax.tree.leaves(table), jax.tree.leaves(row), strict=True):
+                whole[index] = own
+        return table
+
+    def _plan(self, step: int, width: int) -> tuple[Canvas | None, list[int]]:
         epoch, position = divmod(step, self.steps_per_epoch)
-        canvas, all_rows = self._epoch(epoch)[position]
-        rows = [all_rows[row] if row < len(all_rows) else None for row in own_rows]
-        pixels = None
-        if canvas:
-            blank = np.zeros((canvas[1], canvas[0], 3), np.uint8)
-            pixels = np.stack([blank if r is None else self._rows.pixels(r, canvas) for r in rows])
-        layout, regions, targets = stack([self._draw(row, epoch) for row in rows])
-        return Batch(layout, regions, targets, pixels)
+        canvas, rows = self._epoch(epoch)[position]
+        return canvas, rows.tolist() + [EMPTY_ROW] * (width - len(rows))
 
-    def _plan_epoch(self, epoch: int) -> list[tuple[Canvas | None, list[int]]]:
-        rng, size, batches = np.random.default_rng([self._seed, epoch]), self._config.batch_rows, []
-        for canvas, rows in self._rows.groups.items():
+    def _epoch(self, epoch: int) -> list[tuple[Canvas | None, np.ndarray]]:
+        if (batches := self._epochs.get(epoch)) is None:
+            rng, size = np.random.default_rng([self._seed, epoch]), self._train.batch_rows
             # Even sizes, because a last batch of one row would be a noisy step.
-            for batch in np.array_split(rng.permutation(len(rows)), -(-len(rows) // size)):
-                batches.append((canvas, [rows[row] for row in batch]))
-        return [batches[i] for i in rng.permutation(len(batches))]
-
-    def _draw(self, row: int | None, epoch: int) -> Item:
-        config, (layout, regions, (targets, owners)) = self._config, self._packed(row)
-        members = () if row is None else self._rows.members[row]
-        rng = np.random.default_rng([self._seed, epoch, 1, *[image for image, _ in members[:1]]])
-        choices = [
-            [
-                np.flatnonzero(targets.counts & kind & (owners == owner))
-                for kind in (targets.interacts, ~targets.interacts)
+            batches = [
+                (canvas, batch)
+                for canvas, rows in self._rows.groups.items()
+                for batch in np.array_split(rng.permutation(rows), -(-len(rows) // size))
             ]
-            for owner in range(len(members))
-        ]
-        room = config.row_pairs if self._rows.has_pixels else self._rows.capacity.pairs
-        ratio = config.negatives_per_positive or room
-        # Unsampled pairs give no loss, but stay as rivals, as they are at test time.
-        counts = np.zeros_like(targets.counts)
-        for positives, negatives in choices:
-            counts[sample_pairs(positives, negatives, ratio, room, rng)] = True
-        targets = targets._replace(counts=counts)
-        if self._rows.has_pixels:  # there each pair costs a pass through a ResNet stage
-            kept = np.argsort(~counts, kind="stable")[:room]
-            links, union, targets = jax.tree.map(
-                lambda x: x[kept], (layout.links, regions.union, targets)
-            )
-            layout, regions = layout._replace(links=links), regions._replace(union=union)
-        dropped = rng.random(self._rows.capacity.people) < config.pose_dropout
-        layout, regions = drop_poses(layout, regions, dropped)
-        if config.mirror and rng.random() < 0.5:
-            layout, regions = mirror(layout, regions)
-            targets = targets._replace(attention=targets.attention[:, MIRRORED_PART])
-        return Item(layout, regions, targets)
+            batches = [batches[i] for i in rng.permutation(len(batches))]
+            self._epochs = {epoch: batches}
+        return batches

@@ -46,6 +46,15 @@ def non_finite(step: int) -> InputError:
     )
 
 
+def _move(source: epath.Path, target: epath.Path) -> None:
+    """File by file, because an object store cannot rename a folder."""
+    for folder, _, names in source.walk():
+        (inner := target / folder.relative_to(source)).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            (inner / name).write_bytes((folder / name).read_bytes())
+    source.rmtree()
+
+
 class Checkpoints:
     def __init__(self, folder: epath.Path) -> None:
         self._folder = folder
@@ -107,7 +116,7 @@ class Checkpoints:
             cluster.wait_for_all("read")
             for step in steps if cluster.is_writer() else ():
                 name = f"damaged-{step}-{uuid.uuid4().hex[:6]}x"
-                (self._folder / str(step)).rename(self._folder / name)
+                _move(self._folder / str(step), self._folder / name)
             cluster.wait_for_all("set aside")
             self._manager.reload()
 

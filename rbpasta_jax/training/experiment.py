@@ -34,7 +34,7 @@ from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
 from rbpasta_jax.rules.per_image import load_image_rules
 from rbpasta_jax.rules.table import load_table
 from rbpasta_jax.settings import Data, Settings
-from rbpasta_jax.training import workdir
+from rbpasta_jax.training import preemption, workdir
 from rbpasta_jax.training.batches import Batches
 from rbpasta_jax.training.checkpoints import History
 from rbpasta_jax.training.labels import read_labels
@@ -158,8 +158,12 @@ class Experiment:
 
     def train(self, folder: epath.Path) -> tuple[Pipeline, History]:
         """The caller has claimed the folder."""
-        train, network, batches = self.settings.train, self.network(), self.batches()
-        gate = self.untrained.gate
+        batches = self.batches()
+        with preemption.deferred():
+            return self._train(folder, batches)
+
+    def _train(self, folder: epath.Path, batches: Batches) -> tuple[Pipeline, History]:
+        train, network, gate = self.settings.train, self.network(), self.untrained.gate
         log.info(
             "Training %s weights on %d images; %d more are for validation.",
             f"{parameter_overview.count_parameters(named_arrays(network, nnx.Param)):,.0f}",

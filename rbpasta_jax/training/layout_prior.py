@@ -72,7 +72,9 @@ def _examples(pairs: Pairs, withheld: Pairs) -> _Examples:
     if labelled.any():
         states = settle_idle(labelled @ pairs.states, vocabulary.part_states)
     one_hot = verbs[pairs.classes, None] == np.arange(len(vocabulary.verbs))
-    targets = LayoutLogits(matches @ one_hot, interacts[:, None], labelled @ pairs.active_parts, states)
+    targets = LayoutLogits(
+        matches @ one_hot, interacts[:, None], labelled @ pairs.active_parts, states
+    )
     boxes = things.boxes[links].astype(np.float32)
     return _Examples(boxes, things.objects[links[:, 1]], targets, labelled.any(1))
 
@@ -85,12 +87,16 @@ def _fit(weights: Any, examples: _Examples, seen: jax.Array, batches: jax.Array)
         jitter, hiding = jax.random.split(key)
         sides = jnp.tile(batch.boxes[..., 2:] - batch.boxes[..., :2], 2)
         boxes = batch.boxes + _JITTER * sides * jax.random.normal(jitter, sides.shape)
-        objects = jnp.where(jax.random.bernoulli(hiding, _UNNAMED_SHARE, (_BATCH,)), -1, batch.objects)
+        objects = jnp.where(
+            jax.random.bernoulli(hiding, _UNNAMED_SHARE, (_BATCH,)), -1, batch.objects
+        )
         logits = layout_logits(weights, boxes, weights["objects"][objects])
         known = batch.has_states[:, None]
         counted = (seen[batch.objects], 1, 0.3 * (known | ~batch.targets.interacts), 0.1 * known)
         terms = zip(logits, batch.targets, counted, strict=True)
-        return jnp.stack([(share * cross_entropy(a, b)).sum() for a, b, share in terms]).sum() / _BATCH
+        return (
+            jnp.stack([(share * cross_entropy(a, b)).sum() for a, b, share in terms]).sum() / _BATCH
+        )
 
     def step(state: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
         (weights, moments), (rows, key) = state, inputs

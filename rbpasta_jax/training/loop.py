@@ -6,15 +6,13 @@ import itertools
 import logging
 import math
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from etils import epath
-from jax.experimental import multihost_utils
 from tqdm import tqdm
 
 from rbpasta_jax import cluster
@@ -22,16 +20,15 @@ from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.network import Network
 from rbpasta_jax.models.weights import with_arrays
 from rbpasta_jax.settings import Settings
-from rbpasta_jax.training.batches import Batch, Batches
+from rbpasta_jax.training import preemption
+from rbpasta_jax.training.batches import Batches, Feed
 from rbpasta_jax.training.checkpoints import Checkpoints, History, non_finite
 from rbpasta_jax.training.events import EventWriter
-from rbpasta_jax.training.optimizer import make_optimizer
-from rbpasta_jax.training.step import TrainState, TrainStep
+from rbpasta_jax.training.step import TrainState, train_step
 
 CHECKPOINTS = "checkpoints"
-_PROFILED = range(10, 15)
-_STEPS_AHEAD = 3
-_STEPS_TAKEN = itertools.count()
+_PROFILED = (10, 15)
+_CALLS_AHEAD = 2
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +37,7 @@ class Phase(NamedTuple):
     name: str
     folder: epath.Path
     steps: int
-    losses: Sequence[str] | None  # of train.losses; None for all
+    losses: tuple[str, ...] | None  # of train.losses; None for all
     validate: Callable[[Network], dict[str, float | None]] | None
 
 
@@ -49,9 +46,13 @@ def train_phase(
 ) -> tuple[Network, History]:
     """Returns the trained network, with its weights on the host, and the logged figures."""
     train, mesh = config.train, cluster.make_mesh(config.cluster.model_axis)
-    optimizer = make_optimizer(train, phase.steps, batches.steps_per_epoch)
-    step_function = TrainStep(network, gate, optimizer, mesh, train, phase.losses)
-    state, constants = step_function.initial_state(), step_function.constants(config.seed)
+    step_function = train_step(
+        network, gate, mesh, train, (phase.steps, batches.steps_per_epoch), phase.losses
+    )
+    state, constants = (
+        step_function.initial_state(network),
+        step_function.constants(network, config.seed),
+    )
     validated_steps = np.linspace(0, phase.steps, train.validations + 1).astype(int).tolist()
 
     def trained(state: TrainState) -> Network:
@@ -72,25 +73,35 @@ def train_phase(
         else:
             first, history = 0, [{"step": 0, **validation(0, state)}]
             events.write(history[0])
-        is_preempted = stack.enter_context(_preemption())
         quiet = not cluster.is_writer() or first == phase.steps
         progress = stack.enter_context(
             tqdm(desc=phase.name, initial=first, total=phase.steps, unit="step", disable=quiet)
         )
-        stream = _Timed(batches.stream(range(first, phase.steps), mesh))
-        in_flight: collections.deque[jax.Array] = collections.deque(maxlen=_STEPS_AHEAD)
-        for step in range(first + 1, phase.steps + 1):
-            if train.profile and step == first + _PROFILED.start:
-                profile = stack.enter_context(contextlib.ExitStack())
+        profiled = [first + step for step in _PROFILED if train.profile]
+        ends = {*validated_steps, *profiled, phase.steps}
+        for period in train.log_every, train.checkpoint_every, batches.steps_a_call:
+            ends.update(range(0, phase.steps, period))
+        stops = [first, *sorted(end for end in ends if first < end <= phase.steps)]
+        spans = list(itertools.starmap(range, itertools.pairwise(stops)))
+        stream, profile = (
+            _Timed(batches.feeds(spans, mesh)),
+            stack.enter_context(contextlib.ExitStack()),
+        )
+        signals: collections.deque[jax.Array] = collections.deque(maxlen=_CALLS_AHEAD)
+        step, stopping = first, False
+        for span in spans:
+            if span.start in profiled[:1]:
                 profile.enter_context(jax.profiler.trace(str(phase.folder)))
-            state = step_function.run(state, constants, next(stream), np.int32(step))
-            if train.profile and step == first + _PROFILED.stop:
+            state = step_function.run(
+                state, constants, next(stream), np.array([span.start, span.stop], np.int32)
+            )
+            if (step := span.stop) in profiled[1:]:
                 jax.block_until_ready(state)
                 profile.close()
-            # Running far ahead of the devices would delay a save on SIGTERM.
-            in_flight.append(state.metrics.loss.count.copy())
-            in_flight[0].block_until_ready()
-            progress.update()
+            # Reading an earlier call's answer keeps the devices busy, yet never far ahead.
+            signals.append(preemption.anywhere(mesh, state.metrics.loss.count))
+            stopping = bool(signals[0])
+            progress.update(len(span))
             if step % train.log_every == 0 or step in (phase.steps, *validated_steps):
                 losses = {k: float(v) for k, v in jax.device_get(state.metrics).compute().items()}
                 if not math.isfinite(losses["loss"]):
@@ -98,52 +109,37 @@ def train_phase(
                 state = state._replace(
                     metrics=cluster.shard_weights(step_function.metrics.empty(), mesh)
                 )
-                timing = stream.rates()
+                timing = stream.rates(step - history[-1]["step"])
                 history.append({"step": step, **losses, **validation(step, state)})
                 events.write(history[-1] | timing)
                 progress.set_postfix(loss=losses["loss"], input_wait=f"{timing['input_wait']:.0%}")
                 stream.restart()
-            stopping = is_preempted()
             if stopping or step % train.checkpoint_every == 0 or step == phase.steps:
                 checkpoints.save(step, state, history)
             if stopping:
-                log.warning("Stopping on SIGTERM at step %d. The same command resumes.", step)
-                raise SystemExit(128 + signal.SIGTERM)
+                break
+    if stopping or preemption.anywhere(mesh, state.metrics.loss.count):  # during the last save too
+        log.warning("Stopping on SIGTERM at step %d. The same command resumes.", step)
+        raise SystemExit(128 + signal.SIGTERM)
     return trained(state), history
 
 
 class _Timed:
     """Measures the share of the time that goes to waiting for the next batch."""
 
-    def __init__(self, batches: Iterator[Batch]) -> None:
+    def __init__(self, batches: Iterator[Feed]) -> None:
         self._batches = batches
         self.restart()
 
     def restart(self) -> None:
-        self._started, self._waited, self._steps = time.perf_counter(), 0.0, 0
+        self._started, self._waited = time.perf_counter(), 0.0
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> Feed:
         asked = time.perf_counter()
         batch = next(self._batches)
         self._waited += time.perf_counter() - asked
-        self._steps += 1
         return batch
 
-    def rates(self) -> dict[str, float]:
+    def rates(self, steps: int) -> dict[str, float]:
         seconds = time.perf_counter() - self._started
-        return {"steps_per_second": self._steps / seconds, "input_wait": self._waited / seconds}
-
-
-@contextlib.contextmanager
-def _preemption() -> Iterator[Callable[[], bool]]:
-    """Tells every process, at the same step, that one of them was sent SIGTERM."""
-    if jax.process_count() > 1:
-        # JAX wants step numbers that only rise, across stages too.
-        yield lambda: multihost_utils.reached_preemption_sync_point(next(_STEPS_TAKEN))
-        return
-    signalled = threading.Event()
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, lambda *_: signalled.set())
-            stack.callback(signal.signal, signal.SIGTERM, previous)
-        yield signalled.is_set
+        return {"steps_per_second": steps / seconds, "input_wait": self._waited / seconds}

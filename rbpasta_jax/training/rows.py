@@ -1,7 +1,6 @@
 """The training images as rows of one shape: packed features, or one image and its boxes."""
 
 import numpy as np
-from jaxtyping import UInt8
 
 from rbpasta_jax import cluster
 from rbpasta_jax.data.canvas import Canvas, Canvases
@@ -11,9 +10,12 @@ from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.tiles import tiles
 from rbpasta_jax.inference.pipeline import Pipeline
+from rbpasta_jax.training.draws import Batch
 from rbpasta_jax.training.labels import Labels, labelled_boxes
 from rbpasta_jax.training.splits import Split
 from tfds_hicodet.errors import InputError
+
+EMPTY_ROW = -1
 
 
 def training_scenes(pipeline: Pipeline, split: Split, labels: Labels) -> dict[int, Scene]:
@@ -42,11 +44,13 @@ class Rows:
         labels: Labels,
         labeller: Labeller,
     ) -> None:
-        self._pipeline, self._split, self._scenes = pipeline, split, scenes
+        # Worker processes get a copy of this object, and have no use for the networks.
+        self._features = None if pipeline.model.settings.backbone.trainable else pipeline.features
+        self._split, self._scenes = split, scenes
         self._labels, self._labeller, options = labels, labeller, pipeline.model.settings
         self.has_pixels, images = options.backbone.trainable, list(scenes)
         if not self.has_pixels:
-            images = np.random.default_rng(options.seed).permutation(images).tolist()
+            images = np.random.default_rng(0).permutation(images).tolist()
         sizes = {
             (image, tile): Capacity.used_by(item.layout)
             for image in images
@@ -72,23 +76,22 @@ class Rows:
             self.groups[None] = list(range(len(self.members)))
         self._like = self._item(0, *units[0])
 
-    def pack(self, row: int | None) -> Item:
-        """For each pair, its targets and which of the row's images it is from. None is empty."""
-        members = [] if row is None else self.members[row]
-        return pack(
-            [self._item(i, *unit) for i, unit in enumerate(members)], self._like, self.capacity
-        )
-
-    def pixels(self, row: int, canvas: Canvas) -> UInt8[np.ndarray, "height width 3"]:
-        return self._split.photograph(self.members[row][0][0]).resized(canvas)
+    def load(self, row: int, canvas: Canvas | None) -> Batch:
+        members = [] if row == EMPTY_ROW else self.members[row]
+        items = [self._item(owner, *unit) for owner, unit in enumerate(members)]
+        layout, regions, (targets, owners) = pack(items, self._like, self.capacity)
+        pixels = canvas and np.zeros((canvas[1], canvas[0], 3), np.uint8)
+        if canvas and members:
+            pixels = self._split.photograph(members[0][0]).resized(canvas)
+        return Batch(layout, regions, targets, owners, pixels)
 
     def _item(self, owner: int, image: int, tile: int) -> Item:
         scene, labels = self._scenes[image], self._labels
         name = self._split.records[image].name
         targets = self._labeller(name, scene, labels.pairs[image], labels.withheld[image])
-        if self.has_pixels:
-            regions = region_boxes(scene)
+        if self._features:
+            (regions,) = self._features([self._split.photograph(image)], [scene])
         else:
-            (regions,) = self._pipeline.features([self._split.photograph(image)], [scene])
+            regions = region_boxes(scene)
         owners = np.full(len(scene.pairs), owner, np.int32)
         return tiles(Item(arrange(scene), regions, (targets, owners)))[tile]

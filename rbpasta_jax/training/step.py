@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from clu import metrics
 from flax import nnx
@@ -16,10 +15,14 @@ from rbpasta_jax import cluster, register, settings
 from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.network import Network
 from rbpasta_jax.models.weights import named_arrays, with_arrays
-from rbpasta_jax.training.batches import Batch
+from rbpasta_jax.training.batches import Feed
+from rbpasta_jax.training.draws import Batch, draw
 from rbpasta_jax.training.losses import count_positives, with_detector_prior
+from rbpasta_jax.training.optimizer import make_optimizer
 
 Weights = dict[str, jax.Array]
+_RECENT: dict[Any, "TrainStep"] = {}
+_STEPS_KEPT = 16
 
 
 @functools.cache
@@ -41,67 +44,77 @@ class Constants(NamedTuple):
     key: jax.Array
 
 
+def train_step(network: Network, *arguments: Any) -> "TrainStep":
+    """The same object for networks of one structure, so that a study traces its step once."""
+    shapes = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(network)]
+    key = (jax.tree.structure(network), *shapes, *arguments)
+    if key not in _RECENT:
+        _RECENT[key] = TrainStep(network, *arguments)
+    for oldest in list(_RECENT)[:-_STEPS_KEPT]:
+        del _RECENT[oldest]
+    return _RECENT[key]
+
+
 class TrainStep:
     def __init__(
         self,
         network: Network,
         gate: RuleGate,
-        optimizer: optax.GradientTransformation,
         mesh: Mesh,
         train: settings.Train,
+        schedule: tuple[int, int],  # steps in all, and in an epoch
         summed: Sequence[str] | None = None,
     ) -> None:
-        self._network, self._gate, self._optimizer = network, gate, optimizer
-        self._mesh, self._losses, self._accumulate = (
+        self._network, self._gate, self._mesh, self._train = (
+            jax.eval_shape(lambda own: own, network),
+            gate,
             mesh,
-            {name: register.loss[name] for name in train.losses},
-            train.accumulate,
+            train,
         )
-        self._detector_prior = train.detector_prior
+        self._optimizer = make_optimizer(train, *schedule)
+        self._losses = {name: register.loss[name] for name in train.losses}
         self._summed = [name for name in train.losses if summed is None or name in summed]
         self.metrics = _loss_metrics(train.losses)
         shapes = jax.eval_shape(self._start, named_arrays(network, nnx.Param))
-        self.shardings = jax.tree.map(
-            lambda leaf: cluster.weight_sharding(mesh, leaf.shape), shapes
-        )
-        self._shapes = shapes
-        self.run = jax.jit(
-            self._step,
-            donate_argnums=0,
-            out_shardings=self.shardings,
-            compiler_options=cluster.small_program_options(),
-        )
+        shardings = jax.tree.map(lambda leaf: cluster.weight_sharding(mesh, leaf.shape), shapes)
+        options = {"out_shardings": shardings, "compiler_options": cluster.small_program_options()}
+        self._begin = jax.jit(self._start, **options)
+        self.run = jax.jit(self._run, donate_argnums=0, **options)
 
-    def initial_state(self) -> TrainState:
-        weights = cluster.shard_weights(named_arrays(self._network, nnx.Param), self._mesh)
-        return jax.jit(self._start, out_shardings=self.shardings)(weights)
+    def initial_state(self, network: Network) -> TrainState:
+        return self._begin(cluster.shard_weights(named_arrays(network, nnx.Param), self._mesh))
 
-    def constants(self, seed: int) -> Constants:
-        return cluster.shard_weights(self._constants(seed), self._mesh)
-
-    def abstract_arguments(self, batch: Batch) -> tuple[Any, ...]:
-        """Shapes and shardings for lowering `run` without data. Any batch gives a row's shape."""
-        rows = self._mesh.size * self._accumulate
-
-        def weight(leaf: Any) -> jax.ShapeDtypeStruct:
-            sharding = cluster.weight_sharding(self._mesh, leaf.shape)
-            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
-
-        def row(leaf: Any) -> jax.ShapeDtypeStruct:
-            sharding = cluster.row_sharding(self._mesh)
-            return jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype, sharding=sharding)
-
-        weights = jax.tree.map(weight, (self._shapes, self._constants(seed=0)))
-        return *weights, jax.tree.map(row, batch), np.int32(0)
-
-    def _constants(self, seed: int) -> Constants:
-        return Constants(named_arrays(self._network, nnx.Not(nnx.Param)), jax.random.PRNGKey(seed))
+    def constants(self, network: Network, seed: int) -> Constants:
+        fixed = named_arrays(network, nnx.Not(nnx.Param))
+        return cluster.shard_weights(Constants(fixed, jax.random.PRNGKey(seed)), self._mesh)
 
     def _start(self, weights: Weights) -> TrainState:
         return TrainState(weights, self._optimizer.init(weights), self.metrics.empty())
 
+    def _run(
+        self, state: TrainState, constants: Constants, feed: Feed, span: jax.Array
+    ) -> TrainState:
+        """The steps from span[0] up to span[1], with no word from the host between them."""
+        if feed.plan is None:
+            return self._step(state, constants, feed.rows, span[0])
+
+        def advance(step: jax.Array, state: TrainState) -> TrainState:
+            rows = jax.lax.with_sharding_constraint(
+                feed.plan[step - span[0]], cluster.row_sharding(self._mesh)
+            )
+            return self._step(
+                state, constants, jax.tree.map(lambda own: own[rows], feed.rows), step
+            )
+
+        return jax.lax.fori_loop(span[0], span[1], advance, state)
+
     def _step(self, state: TrainState, constants: Constants, batch: Batch, step: Any) -> TrainState:
-        positives, key = count_positives(batch.targets), jax.random.fold_in(constants.key, step)
+        key, drawing = jax.random.split(jax.random.fold_in(constants.key, step))
+        # A row's key depends on its place alone, however many empty rows follow.
+        batch = jax.vmap(
+            lambda row, place: draw(row, jax.random.fold_in(drawing, place), self._train)
+        )(batch, jnp.arange(len(batch.owners)))
+        positives = count_positives(batch.targets)
 
         def loss(weights: Weights, piece: Batch, key: jax.Array) -> tuple[jax.Array, Weights]:
             # Each device gathers a weight whole for use, so activations never cross devices.
@@ -112,7 +125,7 @@ class TrainStep:
             if network.encoder:
                 regions = network.encoder(piece.images, regions, training=True)
             logits = network.heads(piece.layout, regions, self._gate, nnx.Rngs(dropout=key))
-            if self._detector_prior:
+            if self._train.detector_prior:
                 logits = with_detector_prior(logits, piece.layout)
             terms = {
                 name: term.weight * term.make(logits, piece.targets) / positives
@@ -124,7 +137,7 @@ class TrainStep:
         def gradient(piece: Batch, key: jax.Array) -> tuple[Weights, Weights]:
             return jax.grad(loss, has_aux=True)(state.weights, piece, key)
 
-        if self._accumulate == 1:
+        if self._train.accumulate == 1:
             gradients, terms = gradient(batch, key)
         else:
             gradients, terms = self._sum_over_pieces(gradient, batch, key)
@@ -134,7 +147,7 @@ class TrainStep:
 
     def _sum_over_pieces(self, gradient: Any, batch: Batch, key: jax.Array) -> Any:
         # Each piece takes every n-th row, so that every device has a share of it.
-        count = self._accumulate
+        count = self._train.accumulate
         pieces = jax.tree.map(
             lambda x: x.reshape(len(x) // count, count, *x.shape[1:]).swapaxes(0, 1), batch
         )

@@ -38,6 +38,7 @@ _FREE = (
     "data.source",
     "data.dir",
     "data.cache",
+    "data.table_gb",
     "data.workers",
     "data.detections",
     "data.numbering",

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from etils import epath
-
 from rbpasta_jax.data.store import Store
+
 from tfds_hicodet.errors import InputError
 
 

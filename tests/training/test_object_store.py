@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
-
 from rbpasta_jax.data.store import Store
+
 from rbpasta_jax.inference.saved_model import SavedModel
 from rbpasta_jax.training import workdir
 from rbpasta_jax.training.events import EventWriter
