@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from rbpasta_jax.evaluation.mean_ap import SETTINGS
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference.photograph import Photograph
@@ -23,6 +24,7 @@ class Results:
     photograph: Callable[[int], Photograph]  # of a test image
     rules: Float[np.ndarray, "classes parts"]
     without_rules: Measured | None  # the same weights under a table of ones
+    untrained: Measured | None = None  # the same Pipeline before any training
     # The rest is in metrics.json too, which docs/training.md explains.
     validation: Measured | None
     part_states: Measured | None
@@ -33,9 +35,10 @@ class Results:
     synthetic: bool
     pairs_trained_on: list[int]
     history: list[dict[str, Any]]
+    threshold: float = 0.5  # the model's suggested one
 
     def metrics(self) -> dict[str, Any]:
         names = [field.name for field in dataclasses.fields(self)]
-        return self.test | {
-            name: getattr(self, name) for name in names[names.index("validation") :]
-        }
+        own = {name: getattr(self, name) for name in names[names.index("validation") :]}
+        untrained = self.untrained and {setting: self.untrained[setting] for setting in SETTINGS}
+        return self.test | {"untrained": untrained} | own
