@@ -17,7 +17,7 @@ from tfds_hicodet.files import PathLike
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-VERSION = 1
+VERSION = 2
 SIZE = (160, 120)
 OBJECT_COLOURS = {
     "sports_ball": (235, 120, 20),
@@ -133,8 +133,9 @@ def _write_split(folder: pathlib.Path, split: str, count: int, rng: np.random.Ge
             folder / "images" / split / names[number], compress_level=1
         )
         annotations.append(_annotation(figures))
-        detections += [{"image_id": number, **entry} for entry in _detect(figures, things, rng)]
-        poses += [{"image_id": number, **_estimate_pose(figure, rng)} for figure in figures]
+        image = {"image_id": number, "file_name": names[number]}  # the splits share numbers
+        detections += [{**image, **entry} for entry in _detect(figures, things, rng)]
+        poses += [{**image, **_estimate_pose(figure, rng)} for figure in figures]
     instances = {
         "verbs": VERBS,
         "objects": OBJECTS,
