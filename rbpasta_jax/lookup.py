@@ -27,7 +27,8 @@ class ImageLookup:
     def __call__(self, name: str) -> int:
         if name in self._exact:
             return self._exact[name]
-        for spelling in (name, re.split(r"[/\\]", name)[-1]):
+        parts = re.split(r"[/\\]", name)
+        for spelling in (name, *("/".join(parts[start:]) for start in range(len(parts)))):
             if len(found := self._loose.get(_folded(spelling), [])) == 1:
                 return found[0]
         raise InputError(

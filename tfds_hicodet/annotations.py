@@ -10,6 +10,8 @@ from tfds_hicodet import files, hico, sources
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
 from tfds_hicodet.formats import hake, instances, matlab, ppdm
+from tfds_hicodet.labelling import finding
+from tfds_hicodet.labelling.export import Export
 from tfds_hicodet.records import Annotations
 from tfds_hicodet.vocabulary import RARE_BELOW
 
@@ -19,14 +21,17 @@ NEARLY_ALL = 0.95  # 1.3% of HICO-DET's images have no pair
 def read_annotations(
     path: PathLike, *, image_labels: PathLike | None = None, split: str = "test"
 ) -> Annotations:
-    """Reads anno_bbox.mat, or fredzzhang, PPDM / QPIC or HAKE JSON, plain or gzipped.
+    """Reads anno_bbox.mat, or fredzzhang, PPDM / QPIC or HAKE JSON, plain or gzipped; or
+    labels.csv or a labelling tool's export, which may be a folder.
 
     Args:
       path: the file; its content tells the format.
       image_labels: HICO-DET's anno.mat, for the official Known Object setting.
-      split: which half of anno_bbox.mat to read. The other formats hold one split.
+      split: which half of anno_bbox.mat or of an export to read, or "all" of an export. The other
+        formats hold one split.
     """
-    annotations = parse_annotations(path, split)
+    export = Export.find(pathlib.Path(path))
+    annotations = export.annotations(split) if export else parse_annotations(path, split)
     if annotations.vocabulary.rare is None and (sibling := _training_file(path)):
         train = parse_annotations(sibling, "train")
         annotations, train = annotations.with_classes_of(train), train.with_classes_of(annotations)
@@ -40,7 +45,9 @@ def read_annotations(
 
 def files_read(path: PathLike) -> list[PathLike | None]:
     """All that `read_annotations` may open for `path`, which no output should replace."""
-    return [path, _training_file(path), pathlib.Path(path).parent / ppdm.VOCABULARY]
+    vocabulary = pathlib.Path(path).parent / ppdm.VOCABULARY
+    labels = finding.label_files(pathlib.Path(path)) or [pathlib.Path(path)]
+    return [*labels, _training_file(path), vocabulary]
 
 
 def _training_file(beside: PathLike) -> pathlib.Path | None:
@@ -82,7 +89,7 @@ def _parse(data: bytes, path: PathLike, split: str) -> Annotations:
     raise InputError(
         f"{path} is in no known annotation format. Expected an object with the keys 'filenames' "
         "and 'annotation', a PPDM / QPIC list with 'file_name' and 'hoi_annotation', HAKE's "
-        "instance-level file or anno_bbox.mat; see docs/datasets.md."
+        "instance-level file, anno_bbox.mat or a labelling tool's export; see docs/datasets.md."
     )
 
 
@@ -91,7 +98,7 @@ def has_hico_classes(annotations: Annotations) -> bool:
 
 
 def is_hico_det(annotations: Annotations) -> bool:
-    return annotations.names[0].startswith("HICO_") and has_hico_classes(annotations)
+    return has_hico_classes(annotations) and annotations.names[0].startswith("HICO_")
 
 
 def class_counts(annotations: Annotations) -> tuple[int, ...]:

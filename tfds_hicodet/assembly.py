@@ -93,17 +93,21 @@ def assemble(source: Source, numbering: str | None = None) -> Assembly:
             "objects_never_detected": sorted(undetected) if boxes_file else [],
             "objects_outside_coco": [] if boxes_file else sorted(labelled - coco),
             "poses_of_other_images": skipped_poses,
+            "notes": source.export.notes if source.export else [],
         }
     return Assembly(vocabulary, records, audit, reading.is_hico_det(splits["train"]))
 
 
 def _read_split(source: Source, split: str) -> Annotations:
     path = source.annotations[split]
-    annotations = reading.parse_annotations(path, split)
+    export = source.export
+    annotations = export.annotations(split) if export else reading.parse_annotations(path, split)
     if source.image_labels:
         annotations = reading.with_image_labels(annotations, source.image_labels, split)
     if split == "train" and not len(annotations.pair_images):
         raise InputError(f"{path} has no training pair. Label at least one.")
+    if not annotations.names:
+        raise InputError(f"{path} has too few photographs to hold one out for testing. Label more.")
     if split == "train" and (states_path := source.extras.part_states):
         states = reading.parse_annotations(states_path, split)
         if states.vocabulary.class_names != annotations.vocabulary.class_names:

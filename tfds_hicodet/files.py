@@ -25,12 +25,12 @@ GZIP_MAGIC = b"\x1f\x8b"
 _LONGEST_WRITE_SECONDS = 3600
 
 
-def read_bytes(path: PathLike) -> bytes:
-    """The file's content, unzipped if it is gzipped."""
+def read_bytes(path: PathLike, *, first: int | None = None) -> bytes:
+    """The file's content, or its `first` bytes, unzipped if it is gzipped."""
     try:
         with open(path, "rb") as file:
             zipped = file.peek(2).startswith(GZIP_MAGIC)
-            data = (gzip.GzipFile(fileobj=file) if zipped else file).read(MAX_BYTES + 1)
+            data = (gzip.GzipFile(fileobj=file) if zipped else file).read(first or MAX_BYTES + 1)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Fetch it again.") from None
     except OSError as error:

@@ -11,6 +11,7 @@ from tfds_hicodet import archives, assembly, examples, locks, stamps
 from tfds_hicodet.dataset import STAMP, Dataset
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
+from tfds_hicodet.labelling import cvat
 from tfds_hicodet.sources import OFFICIAL_ARCHIVE, Extras, Source, existing
 
 
@@ -32,7 +33,8 @@ def prepare(
     """Returns the prepared dataset, building it first if it is missing or out of date.
 
     Args:
-      source: HICO-DET's archive, its folder, or a folder laid out as in docs/datasets.md.
+      source: HICO-DET's archive, its folder, or your own labels: a folder, an export or its
+        archive, as in docs/labels.md and docs/datasets.md.
       data_dir: a local folder for prepared datasets.
       detections: replaces the source's: a folder with detections_{split}.json, or one file.
       keypoints: the same for keypoints_{split}.json.
@@ -44,7 +46,7 @@ def prepare(
         raise InputError(f"cannot prepare in {data_dir}. Give a local or mounted folder.")
     root = pathlib.Path(data_dir or default_data_dir()).expanduser().resolve()
     path, given = existing(source), Extras.given(detections, keypoints, part_states)
-    name = re.sub(r"\.(tar\.gz|tgz|tar)$", "", path.name)
+    name = re.sub(r"\.(tar\.gz|tgz|tar|zip)$", "", path.name)
     options = (numbering, stored_pixels) if numbering or stored_pixels else ()
     key = hashlib.sha256(repr((examples.VERSION, path, given, *options)).encode()).hexdigest()[:12]
     folder = root / "prepared_hoi" / f"{name[:100]}-{key}"
@@ -89,10 +91,16 @@ def source_files(source: PathLike) -> list[PathLike]:
 def _locate(source: PathLike, given: Extras) -> tuple[pathlib.Path, Extras, list[PathLike]]:
     if ((path := existing(source)) / OFFICIAL_ARCHIVE).exists():
         path /= OFFICIAL_ARCHIVE
-    if path.is_dir():
+    if not _is_archive(path):
         return path, given, Source.find(path, given, source).paths()
     given = Extras.beside(path.parent) | given
     return path, given, [path, *given.paths()]
+
+
+def _is_archive(path: pathlib.Path) -> bool:
+    if path.is_dir() or cvat.is_bare_zip(path):
+        return False
+    return not re.search(r"(?i)\.(csv|tsv|txt|json|xml)(\.gz)?$", path.name)
 
 
 def _build(
@@ -100,7 +108,7 @@ def _build(
 ) -> None:
     """Writes `folder` in place, since gcsfuse cannot rename one."""
     shutil.rmtree(scratch := pathlib.Path(f"{folder}.incomplete"), ignore_errors=True)
-    unpacked = path if path.is_dir() else archives.unpack(path, scratch)
+    unpacked = archives.unpack(path, scratch) if _is_archive(path) else path
     try:
         source = Source.find(unpacked, given, path)
         content = assembly.assemble(source, numbering)

@@ -103,6 +103,7 @@ class Annotations:
     pair_images: Int[np.ndarray, " rows"]  # ascending indices into `names`
     labelled_objects: Bool[np.ndarray, "images objects"] | None = None  # from anno.mat
     open_classes: bool = False  # whether the classes are merely those that occur in the labels
+    is_held_out: bool = False  # whether the labels state no test split, so that a hash chose it
 
     @property
     def has_image_labels(self) -> bool:

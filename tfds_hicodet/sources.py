@@ -11,6 +11,7 @@ from tfds_hicodet import downloads, files
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
 from tfds_hicodet.formats import hake, ppdm
+from tfds_hicodet.labelling.export import Export
 
 SPLITS = ("train", "test")
 OFFICIAL_FOLDER = "hico_20160224_det"
@@ -72,18 +73,24 @@ class Source:
     image_labels: pathlib.Path | None
     image_folder: pathlib.Path
     extras: Extras
+    export: Export | None = None  # in place of the annotation files
 
     @classmethod
     def find(cls, folder: pathlib.Path, given: Extras, shown_as: PathLike) -> Self:
-        """Looks in `folder`. What is `given` replaces what is there."""
+        """Looks in `folder`, or in a file of labels. What is `given` replaces what is there."""
         roots = [folder / name for name in ("", OFFICIAL_FOLDER, "annotations", "hake", "ppdm")]
         roots = [root for root in roots if root.is_dir()]
+        if not annotation_file(roots, "train") and (export := Export.find(folder)):
+            export.require_images()
+            extras = Extras.beside(export.folder) | given
+            return cls(dict.fromkeys(SPLITS, folder), None, export.image_folder, extras, export)
         annotations = {}
         for split in SPLITS:
             if not (path := annotation_file(roots, split)):
                 raise InputError(
-                    f"{shown_as} has neither instances_{split}.json nor anno_bbox.mat. Give "
-                    f"{OFFICIAL_ARCHIVE}, its folder, or a folder laid out as in docs/datasets.md."
+                    f"{shown_as} has neither instances_{split}.json nor anno_bbox.mat, labels.csv "
+                    f"or a labelling tool's export. Give {OFFICIAL_ARCHIVE}, its folder, or one "
+                    "laid out as in docs/labels.md or docs/datasets.md."
                 )
             annotations[split] = path
         if not (image_folder := _first(roots, ["images"])):
@@ -93,10 +100,14 @@ class Source:
 
     def image_files(self) -> dict[str, str]:
         """Maps the path within images/ to the full path."""
+        if self.export:
+            return self.export.image_files
         return {name: path for name, path in files.walk(self.image_folder) if os.path.isfile(path)}
 
     def paths(self) -> list[PathLike]:
         labels = [self.image_labels] if self.image_labels else []
+        if self.export:
+            return [*self.export.files, *self.extras.paths(), *self.export.image_files.values()]
         labels += self.annotations["train"].parent.glob(ppdm.VOCABULARY)
         images = sorted(self.image_files().values())
         return [*self.annotations.values(), *labels, *self.extras.paths(), *images]

@@ -11,6 +11,7 @@ from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.reporting.summary import map_table
 from tfds_hicodet.annotations import files_read, is_hico_det, read_annotations
 from tfds_hicodet.files import check_outputs, write_atomically
+from tfds_hicodet.labelling.export import ALL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +33,14 @@ def run(arguments: argparse.Namespace) -> None:
     with concurrent.futures.ThreadPoolExecutor() as pool:
         reading = pool.submit(start_reading, arguments.predictions)
         annotations = read_annotations(arguments.annotations, image_labels=arguments.image_labels)
+    if annotations.is_held_out:
+        # The labels state no test split. A run predicts the held-out part, and `predict` all.
+        every = read_annotations(arguments.annotations, split=ALL)
+        images = reading.result()(every.names, every.vocabulary, True).images
+        if not {every.names[index] for index in {*images.tolist()}} <= {*annotations.names}:
+            annotations = every
+        which = "photographs" if annotations is every else "held-out photographs, as in training"
+        print(f"The labels state no test split. Scoring all {len(annotations.names):,} {which}.")
     truth = Truth.from_annotations(annotations)
     unseen = None
     if arguments.unseen:

@@ -8,7 +8,9 @@ from tfds_hicodet.prepare import prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", help="HICO-DET's archive or folder, or your own dataset's folder")
+    parser.add_argument(
+        "source", help="HICO-DET's archive or folder, or your labels' file or folder"
+    )
     parser.add_argument("--data-dir", help="default: $TFDS_DATA_DIR, or ~/tensorflow_datasets")
     parser.add_argument("--detections", help="a folder with detections_{split}.json, or one file")
     parser.add_argument("--keypoints", help="a folder with keypoints_{split}.json, or one file")

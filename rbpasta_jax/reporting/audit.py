@@ -13,7 +13,7 @@ _WARNINGS = {
 
 def audit_warnings(dataset: Dataset) -> list[str]:
     """What a user should know before waiting for a run."""
-    return [
+    return [f"Note: {note}" for note in dataset.audit["train"].get("notes", ())] + [
         f"Note: {warning.format(_listed(names))}"
         for key, warning in _WARNINGS.items()
         if (names := sorted({name for own in dataset.audit.values() for name in own.get(key, ())}))
@@ -23,7 +23,7 @@ def audit_warnings(dataset: Dataset) -> list[str]:
 def audit_text(dataset: Dataset) -> str:
     vocabulary, audit = dataset.vocabulary, dataset.audit
     table, notes = [["", *audit]], []
-    for key in audit["train"]:
+    for key in (key for key in audit["train"] if key != "notes"):
         label, cells = key.replace("_", " "), []
         for split, findings in audit.items():
             if isinstance(value := findings[key], list):

@@ -1,0 +1,284 @@
+import base64
+import dataclasses
+import json
+import pathlib
+import shutil
+import tempfile
+import types
+import zipfile
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from rbpasta_jax import cli
+from rbpasta_jax.reporting import prediction_files
+from rbpasta_jax.reporting.audit import audit_text
+from tfds_hicodet.errors import InputError
+from tfds_hicodet.labelling import label_studio
+from tfds_hicodet.labelling.export import Export
+from tfds_hicodet.prepare import prepare
+
+HUMAN, THING, OTHER = (1, 2, 30.25, 80), (20, 30, 60, 50.5), (40, 5, 50, 15)
+LABELS = {
+    f"café {n}.jpg": [("Play", "French Horn", HUMAN, THING), ("hug", "person", HUMAN, OTHER)][
+        : n % 3
+    ]
+    for n in range(20)
+}
+HEADER = "image,verb,object,h_x1,h_y1,h_x2,h_y2,o_x1,o_y1,o_x2,o_y2"
+ROW = "ride,bike,1,2,3,4,5,6,7,8"
+Found = dataclasses.make_dataclass("Found", ["verb", "object", "score", "human_box", "object_box"])
+
+
+def photographs(folder, names=LABELS):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for name in names:
+        (folder / "images" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (90, 70)).save(folder / "images" / name, exif=exif)
+    return folder
+
+
+def interactions(path):
+    return {name: sorted(one.interactions) for name, one in Export.find(path).photographs.items()}
+
+
+def test_the_same_labels_in_every_form_give_one_dataset(tmp_path, writers):
+    sources = []
+    for write in writers:
+        folder = photographs(tmp_path / write.__name__)
+        sources += [folder, write(folder, LABELS)]
+    sources.append(shutil.make_archive(tmp_path / "whole", "zip", tmp_path / "as_cvat"))
+    with zipfile.ZipFile(bare := photographs(tmp_path / "bare") / "task.zip", "w") as archive:
+        archive.write(tmp_path / "as_cvat/annotations.xml", "annotations.xml")
+    datasets = [prepare(source) for source in [*sources, bare, bare.parent]]
+    assert (
+        len({(d.vocabulary, d.fingerprint("train"), d.fingerprint("test")) for d in datasets}) == 1
+    )
+    assert datasets[0].vocabulary.class_names == [("hug", "person"), ("play", "french_horn")]
+    records = {r.name: r for split in ("train", "test") for r, _ in datasets[0].split(split)}
+    assert records.keys() == LABELS.keys() and records["café 2.jpg"].size == (70, 90)
+    np.testing.assert_array_equal(records["café 2.jpg"].pairs.object_boxes, [OTHER, THING])
+    assert "held out by a hash" in audit_text(datasets[0])
+
+
+_SIDE = st.lists(st.integers(0, 7000), min_size=2, max_size=2, unique=True).map(sorted)
+_BOX = st.builds(lambda x, y: (x[0] / 100, y[0] / 100, x[1] / 100 + 2, y[1] / 100), _SIDE, _SIDE)
+_NAME = st.text('aé猫<&"', min_size=1, max_size=3)
+_ROWS = st.lists(st.tuples(_NAME, _NAME, _BOX, _BOX), min_size=1, max_size=3)
+
+
+@given(st.lists(_ROWS, min_size=1, max_size=3))
+def test_any_labels_come_back_from_every_form(writers, rows):
+    labels = {f"{number}.jpg": own for number, own in enumerate(rows)}
+    expected = {
+        name: sorted((v, o, *(tuple(np.round(box, 2)) for box in boxes)) for v, o, *boxes in own)
+        for name, own in labels.items()
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for write in writers:
+            assert interactions(write(pathlib.Path(folder), labels)) == expected
+
+
+@given(st.data())
+def test_any_damage_is_read_or_refused(writers, data):
+    with tempfile.TemporaryDirectory() as folder:
+        for write in writers:
+            path = write(pathlib.Path(folder), {"a.jpg": LABELS["café 2.jpg"]})
+            file = path / "a.json" if path.is_dir() else path
+            text = file.read_text()
+            start = data.draw(st.integers(0, len(text)))
+            junk = data.draw(st.sampled_from(["", "x", "-", "e999", '"', "null", "[]", ",", "\n"]))
+            file.write_text(text[:start] + junk + text[start + data.draw(st.integers(0, 5)) :])
+            try:
+                export = Export.find(path)
+            except InputError as error:
+                assert folder in str(error)
+            else:
+                assert not export or np.isfinite(export.annotations("all").pairs.human_boxes).all()
+
+
+def test_the_held_out_split_stays_when_photographs_are_added(tmp_path, writers):
+    def test_names(count):
+        labels = {f"{n}.jpg": LABELS["café 1.jpg"] for n in range(count)}
+        return {*Export.find(writers[0](tmp_path, labels)).annotations("test").names}
+
+    few, many = test_names(50), test_names(1000)
+    assert few == many & {f"{n}.jpg" for n in range(50)} and 160 < len(many) < 240
+    assert len(test_names(2)) == 1
+
+
+def test_a_stated_split_is_kept(tmp_path):
+    photographs(tmp_path, ["train/a.jpg", "test/a.jpg", "test/b.jpg", "c.jpg"])
+    rows = [f"a.jpg,{ROW},Train", f"a.jpg,{ROW},test", f"a.jpg,{ROW}", "b.jpg", "c.jpg"]
+    text = "\r\n".join(["My labels", f"{HEADER},Split", *rows, ""]).replace(",", ";")
+    (tmp_path / "labels.csv").write_text(text.replace(";8", ";8,5"), "utf-8-sig")
+    export = Export.find(tmp_path)
+    assert export.annotations("train").names == ["c.jpg", "train/a.jpg"] and not export.notes
+    test = export.annotations("test")
+    assert (
+        test.names == ["b.jpg", "test/a.jpg"]
+        and test.pairs.object_boxes[:, 3].tolist() == [8.5] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("b.jpg,ride,bike,1,2,3,4", "row 3: o_x1 is empty"),
+        ("b.jpg,,bike,1,2,3,4,5,6,7,8", "row 3: verb is empty"),
+        ("b.jpg,ride,bike,9,2,3,4,5,6,7,8", "row 3: a box ends before"),
+        (f"b.jpg,{ROW},dev", "row 3: the split is 'dev'"),
+        (f"a.jpg,{ROW},test", "row 2 and .*row 3 both label 'a.jpg'"),
+        (f"z.jpg,{ROW}", "row 3: there is no photograph 'z.jpg'"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, row, message):
+    photographs(tmp_path, ["a.jpg", "b.jpg"])
+    (tmp_path / "labels.csv").write_text(f"{HEADER},split\na.jpg,{ROW},train\n{row}\n")
+    with pytest.raises(InputError, match=message):
+        prepare(tmp_path)
+
+
+def region(id_, label, **value):
+    value = {"x": 10, "y": 10, "width": 20, "height": 40, "rectanglelabels": [label]} | value
+    size = {"original_width": 200, "original_height": 100}
+    return {"id": id_, "type": "rectanglelabels", "value": value, **size}
+
+
+def task(*result, image="a.jpg"):
+    return {"data": {"image": image}, "annotations": [{"result": list(result)}]}
+
+
+def relation(direction="right", labels=("hug",)):
+    ends = {"from_id": "a", "to_id": "b"}
+    return {"type": "relation", "direction": direction, "labels": list(labels), **ends}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "direction", "lefts"),
+    [
+        ("person", "person", "right", [20]),
+        ("person", "person", "left", [100]),
+        ("person", "person", "bi", [20, 100]),
+        ("dog", "Human", "right", [100]),
+    ],
+)
+def test_who_acts_in_a_relation(first, second, direction, lefts):
+    tasks = [task(region("a", first), region("b", second, x=50), relation(direction))]
+    (photograph,), _ = label_studio.read(tasks, "file")
+    assert [found.human_box[0] for found in photograph.interactions] == lefts
+
+
+def test_label_studios_rotation_choices_addresses_and_unfinished_tasks():
+    address = base64.urlsafe_b64encode(b"s3://bucket/b c.jpg").decode()
+    choice = {"id": "b", "type": "choices", "value": {"choices": ["Ride", "hold"]}}
+    boxes = region("a", "person"), region("b", "bike", x=50, rotation=90), region("c", "cat")
+    done = task(*boxes, choice, relation(labels=()), image=f"/tasks/1/presign/?fileuri={address}")
+    done["annotations"][0]["updated_at"] = "2024-02"
+    done["annotations"] += [{"result": [], "updated_at": "2024-01"}]
+    cancelled = {"result": [], "was_cancelled": True}
+    guessed = task() | {"annotations": [], "predictions": done["annotations"]}
+    tasks = [done, task() | {"annotations": [cancelled]}, guessed]
+    (photograph,), (note,) = label_studio.read(tasks, "file")
+    assert note.startswith("2 tasks") and photograph.path.endswith("/b c.jpg")
+    assert [found.verb for found in photograph.interactions] == ["ride", "hold"]
+    assert photograph.interactions[0].object_box == (60, 10, 100, 50)
+    assert photograph.unused_boxes == 1
+
+
+def box(label, x, more="", **attributes):
+    inner = "".join(f'<attribute name="{k}">{v}</attribute>' for k, v in attributes.items())
+    corners = f'xtl="{x}" ytl="10" xbr="{x + 8}" ybr="14"'
+    return f'<box label="{label}" {corners} group_id="1" {more}>{inner}</box>'
+
+
+def cvat(folder, *shapes):
+    text = f'<annotations><image name="a.jpg">{"".join(shapes)}</image></annotations>'
+    (folder / "annotations.xml").write_text(text)
+    found = interactions(folder)["a.jpg"]
+    return [f"{one.human_box[0]:g} {one.verb} {one.object} {one.object_box[0]:g}" for one in found]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "expected"),
+    [
+        (
+            [box("person", 0, action="ride, Sit on"), box("bike", 9)],
+            "0 ride bike 9|0 sit_on bike 9",
+        ),
+        (
+            [box("person", 0), box("bike", 9, ride="true", fix="false", occluded="true")],
+            "0 ride bike 9",
+        ),
+        ([box("person", 0), box("bike", 9), '<tag label="ride" group_id="1"/>'], "0 ride bike 9"),
+        ([box("person", 0), box("play french_horn", 9, 'rotation="90"')], "0 play french_horn 11"),
+        ([box("person", 0, verb="none"), box("person", 9, verb="hug")], "9 hug person 0"),
+        ([box("person", 0), box("a", 9, verb="x"), box("b", 5, verb="y")], "0 x a 9|0 y b 5"),
+        ([box("person", 0, verb="x"), box("person", 5, verb="y"), box("a", 9)], "0 x a 9|5 y a 9"),
+    ],
+)
+def test_ways_to_give_a_group_its_verb(tmp_path, shapes, expected):
+    assert cvat(tmp_path, *shapes) == expected.split("|")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ([box("person", 0), box("bike", 9)], "'bike' has no verb"),
+        ([box("person", 0), box("a", 9, verb="x"), box("sports ball", 5)], "ball' has no verb"),
+        ([box("cat", 0), box("bike", 9, verb="ride")], "group 1: it has no person"),
+        ([box("person", 0), box("a", 9, verb="x")] * 2, "who acts on what"),
+        ([box("person", 0, verb="ride")], "has no interaction"),
+    ],
+)
+def test_an_unclear_group_is_named(tmp_path, shapes, message):
+    with pytest.raises(InputError, match=rf"(annotations\.xml|{tmp_path.name}).*{message}"):
+        cvat(tmp_path, *shapes)
+
+
+def test_labelmes_other_shapes_beside_their_photograph(tmp_path):
+    polygon = {"label": "person", "shape_type": "polygon", "points": [[5, 1], [9, 8], [2, 6]]}
+    circle = {"label": "ball", "shape_type": "circle", "points": [[10, 10], [13, 14]]}
+    shapes = [shape | {"group_id": 0} for shape in (polygon, circle | {"description": "Kick."})]
+    (tmp_path / "a.json").write_text(json.dumps({"shapes": shapes, "imagePath": "a.jpg"}))
+    (tmp_path / "a.jpg").touch()
+    assert interactions(tmp_path) == {"a.jpg": [("kick", "ball", (2, 1, 9, 8), (5, 5, 15, 15))]}
+    assert Export.find(tmp_path).image_files == {"a.jpg": str(tmp_path / "a.jpg")}
+
+
+def predict(folder, names):
+    paths = [folder / "images" / name for name in names]
+    with prediction_files.prediction_writer(folder, paths, draw=False, label_studio=True) as write:
+        for name in names:
+            found = [Found(verb, thing, 0.5, *boxes) for verb, thing, *boxes in LABELS[name]]
+            photograph = types.SimpleNamespace(size=(70, 90))
+            write(name, types.SimpleNamespace(interactions=found, photograph=photograph))
+
+
+def test_predictions_go_to_label_studio_and_back(tmp_path, writers):
+    for _ in range(2):
+        predict(photographs(tmp_path), LABELS)
+    tasks = tmp_path / prediction_files.TASKS
+    assert interactions(tasks) == interactions(writers[0](tmp_path, LABELS))
+    assert "nobody has checked" in Export.find(tasks).notes[0]
+    config = ElementTree.parse(tmp_path / prediction_files.CONFIG)
+    assert [one.get("value") for one in config.iter("Relation")] == ["Play", "hug"]
+    tasks.write_text("[]")
+    with pytest.raises(InputError, match=r"tasks\.json is not as"):
+        predict(tmp_path, LABELS)
+
+
+@pytest.mark.parametrize("split", ["test", "all"])
+@pytest.mark.parametrize("form", range(4))
+def test_evaluate_scores_the_held_out_photographs_or_all(tmp_path, writers, split, form):
+    labels = writers[form](photographs(tmp_path), LABELS)
+    predict(tmp_path, names := Export.find(labels).annotations(split).names)
+    options = f"--annotations={labels}", f"--output={tmp_path}/m.json"
+    cli.main(["evaluate", f"{tmp_path}/predictions.csv", *options])
+    metrics = json.loads((tmp_path / "m.json").read_text())
+    assert metrics["images"] == len(names) and metrics["default"]["full"] == pytest.approx(100)
