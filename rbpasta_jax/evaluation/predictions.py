@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from rbpasta_jax.lookup import ClassLookup, ImageLookup
-from rbpasta_jax.spreadsheets import Sheet, read_sheet, text_cell
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike, write_atomically
+from tfds_hicodet.spreadsheets import Sheet, read_sheet, text_cell
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence

@@ -16,9 +16,9 @@ import orjson
 from rbpasta_jax.evaluation.predictions import NAME_COLUMNS, NUMBER_COLUMNS
 from rbpasta_jax.inference.interactions import Prediction
 from rbpasta_jax.reporting import label_studio as studio
-from rbpasta_jax.spreadsheets import text_cell
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import scratch_folder
+from tfds_hicodet.spreadsheets import text_cell
 from tfds_hicodet.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1

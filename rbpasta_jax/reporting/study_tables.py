@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from rbpasta_jax.evaluation.mean_ap import SETTINGS
-from rbpasta_jax.spreadsheets import text_cell
 from tfds_hicodet.files import write_atomically
+from tfds_hicodet.spreadsheets import text_cell
 
 SYNTHETIC = "These figures are for SYNTHETIC drawings, and say nothing about real photographs."
 SETTING_NAMES = {"default": "Default", "known_object": "Known Object"}

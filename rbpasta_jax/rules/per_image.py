@@ -8,9 +8,9 @@ import numpy as np
 
 from rbpasta_jax.lookup import ClassLookup, ImageLookup
 from rbpasta_jax.rules.table import MAX_BYTES, read_weights, refuse_duplicates
-from rbpasta_jax.spreadsheets import read_sheet
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
+from tfds_hicodet.spreadsheets import read_sheet
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
