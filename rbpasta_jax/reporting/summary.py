@@ -1,5 +1,6 @@
-"""Metrics as a table for the terminal."""
+"""Metrics for the terminal: a table, and the facts that matter most."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,11 @@ _ROWS = {"default": "Default mAP", "known_object": "Known Object mAP", "recall":
 def map_table(metrics: Mapping[str, Any]) -> str:
     subsets = list(metrics["default"])
     rows = [("", [name.replace("_", "-").capitalize() for name in subsets])]
-    for key, label in _ROWS.items():
-        values = [metrics[key][name] for name in subsets]
+    measured = {label: metrics[key] for key, label in _ROWS.items()}
+    if untrained := metrics.get("untrained"):
+        measured["Untrained mAP"] = untrained["default"]
+    for label, figures in measured.items():
+        values = [figures.get(name) for name in subsets]
         rows.append((label, ["-" if value is None else f"{value:.2f}" for value in values]))
     rows.append(("Classes", [metrics["class_counts"][name] for name in subsets]))
     lines = [f"{label:<16}" + "".join(f"{cell:>10}" for cell in cells) for label, cells in rows]
@@ -21,3 +25,57 @@ def map_table(metrics: Mapping[str, Any]) -> str:
     if left_out := metrics["classes_without_test_pairs"]:
         lines.append(f"Classes without test pairs, left out of the means: {left_out}")
     return "\n".join(lines)
+
+
+def main_facts(metrics: Mapping[str, Any]) -> list[str]:
+    """At most three things that a user should know first. The metrics need their `mistakes`."""
+    if not metrics["test_pairs"]:
+        return []
+    mistakes = metrics["mistakes"]
+    facts = _on_verbs(mistakes["verbs"]), _on_losses(mistakes["lost_map"]), _on_training(metrics)
+    known = [fact for fact in facts if fact]
+    return [*known, _on_threshold(mistakes["at_threshold"], metrics["test_pairs"])][:3]
+
+
+def facts_text(metrics: Mapping[str, Any]) -> str:
+    return "\n".join(
+        textwrap.fill(fact, 100, initial_indent="* ", subsequent_indent="  ")
+        for fact in main_facts(metrics)
+    )
+
+
+def _on_verbs(verbs: Mapping[str, Any]) -> str:
+    found, right, guessed = verbs["found"], verbs["right"], verbs["right_by_guessing"]
+    if found == right == guessed:  # such as with one verb an object
+        return ""
+    text = (
+        f"The verb is right for {right / found:.0%} of the {found:,} annotated pairs that were "
+        f"found; always guessing the object's commonest verb gets {guessed / found:.0%}."
+    )
+    if not (worst := verbs["most_confused"]):
+        return text
+    verb, called = (worst[key].replace("_", " ") for key in ("verb", "called"))
+    return f'It calls {worst["pairs"]:,} of {worst["of"]:,} "{verb}" pairs "{called}". {text}'
+
+
+def _on_losses(lost: Mapping[str, float]) -> str:
+    worst = [kind for kind in sorted(lost, key=lambda kind: -lost[kind])[:2] if lost[kind] >= 0.05]
+    costs = [f"{kind.replace('_', ' ')} ({lost[kind]:.1f} mAP)" for kind in worst]
+    return f"The costliest mistake is {', then '.join(costs)}." if costs else ""
+
+
+def _on_training(metrics: Mapping[str, Any]) -> str:
+    after, untrained = metrics["default"]["full"], metrics.get("untrained")
+    if not untrained or (before := untrained["default"]["full"]) < after:
+        return ""
+    return f"Training did not help: {after:.1f} mAP, against {before:.1f} before it."
+
+
+def _on_threshold(counts: Mapping[str, Any], test_pairs: int) -> str:
+    threshold, kept, hits = counts["threshold"], counts["predictions"], counts["hits"]
+    if not kept:
+        return f"No prediction reaches the threshold of {threshold:.3g}."
+    return (
+        f"Of the {kept:,} predictions that score {threshold:.3g} or more, {hits / kept:.0%} are "
+        f"right, and they find {hits / test_pairs:.0%} of the annotated pairs."
+    )
