@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         config = load_config(arguments.config, overrides)
         # Imported only now, so that a mistyped option is reported at once.
         from rbpasta_jax import cluster, run
-        from rbpasta_jax.reporting.summary import map_table
+        from rbpasta_jax.reporting.summary import facts_text, map_table
 
         run.start(config)
         metrics = run.train_and_evaluate(config, workdir)
@@ -37,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(f"\n{map_table(metrics)}\n\nThe results and report.html are in {workdir}.")
         if metrics["synthetic"]:
             print(SYNTHETIC)
+        print(f"\n{facts_text(metrics)}")
 
 
 if __name__ == "__main__":

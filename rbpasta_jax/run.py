@@ -15,6 +15,7 @@ from rbpasta_jax.inference import saved_model
 from rbpasta_jax.reporting.audit import audit_text
 from rbpasta_jax.reporting.gallery import pick_examples
 from rbpasta_jax.reporting.report import run_report
+from rbpasta_jax.results import Results
 from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import workdir
 from rbpasta_jax.training.assessment import assess, read_external
@@ -37,10 +38,10 @@ def train_and_evaluate(
     folder = workdir.absolute(folder)
     with workdir.exclusive(folder):
         experiment = Experiment(Settings.of(config), stored=workdir.stored_identity(folder))
-        return run_experiment(experiment, folder, report=report)
+        return run_experiment(experiment, folder, report=report).metrics()
 
 
-def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) -> dict[str, Any]:
+def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) -> Results:
     """The caller holds the folder."""
     options = experiment.settings
     inputs = (
@@ -68,4 +69,4 @@ def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) 
         write_atomically(folder / workdir.GALLERY, json.dumps(gallery).encode())
         write_atomically(folder / workdir.REPORT, run_report(results, gallery))
     cluster.wait_for_all("results")
-    return results.metrics()
+    return results

@@ -1,6 +1,7 @@
 """A study: every arm with every seed and cut of the training data, in one process."""
 
 import hashlib
+import io
 import itertools
 import json
 import logging
@@ -9,15 +10,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from rbpasta_jax import cluster, run
 from rbpasta_jax.content import content_key
+from rbpasta_jax.evaluation.bootstrap import resample
 from rbpasta_jax.migrations import read_record
 from rbpasta_jax.pretrained.hub import weights_fingerprint
-from rbpasta_jax.reporting import study_tables
+from rbpasta_jax.reporting import study_summary, study_tables
 from rbpasta_jax.reporting.report import study_report
-from rbpasta_jax.reporting.study_summary import Runs, summarise
+from rbpasta_jax.reporting.study_summary import Run, Runs, summarise
 from rbpasta_jax.rules.table import PAPER_FILES, has_rule
 from rbpasta_jax.settings import Rules, Settings
 from rbpasta_jax.training import workdir
@@ -26,9 +29,9 @@ from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import parse_json, read_bytes, write_atomically
 
 BASELINE = "none"
-FORMAT_VERSION = 1
-_FINISHED, _RUNS = "finished.json", "runs"
-_OUTPUTS = ("study.json", "table.md", "table.tex", "table.csv", workdir.REPORT)
+FORMAT_VERSION = 2
+_SUMMARY, _FINISHED, _RESAMPLED, _RUNS = "study.json", "finished.json", "resampled.npz", "runs"
+_OUTPUTS = ("table.md", "table.tex", "table.csv", study_tables.CURVE, workdir.REPORT)
 _GATE_ALONE = {"evidence": False, "supervise": False}
 _VARIANTS = {"gate": _GATE_ALONE, "shuffled": {"shuffle": True}}
 
@@ -82,12 +85,7 @@ def run_study(
         if inputs.dataset_of(arm.data).vocabulary.class_names != vocabulary.class_names:
             raise InputError(f"{name} has other classes, so its mAP cannot be compared.")
         tables[arm.rules.table] = table = inputs.table(arm.rules.table, vocabulary)
-        if (
-            BASELINE in arms
-            and name != BASELINE
-            and arm.rules != first.rules
-            and not has_rule(table).any()
-        ):
+        if BASELINE in arms and name != BASELINE and not has_rule(table).any():
             raise InputError(
                 f"{name} has no rule for any class of this dataset, so it would equal {BASELINE}."
                 " Fill in the table, or choose another with --rules."
@@ -98,7 +96,9 @@ def run_study(
     whole = [name for name, arm in arms.items() if name == arm.rules.table != BASELINE]
     shown = (cuts[0], seeds[0], whole[0] if whole else list(arms)[-1])
     with workdir.exclusive(folder):
-        workdir.refuse_others_files(folder, _RUNS, _OUTPUTS)
+        workdir.refuse_others_files(folder, _SUMMARY, _OUTPUTS)
+        if (folder / _SUMMARY).exists():  # refuses one that is not ours
+            read_record(folder / _SUMMARY, study_summary.FORMAT_VERSION, ("seeds", "cuts"))
         # Any earlier run knows whether the study has poses.
         earlier = sorted((folder / _RUNS).glob(f"*/{workdir.IDENTITY}"))[:1]
         records = [read_record(path, workdir.FORMAT_VERSION, ()) for path in earlier]
@@ -121,7 +121,7 @@ def run_study(
             runs[cut][name][place] = _finish(experiment, folder / place, report)
         summary = summarise(runs, seeds)
         if cluster.is_writer():
-            write_atomically(folder / "study.json", json.dumps(summary, indent=1).encode())
+            write_atomically(folder / _SUMMARY, json.dumps(summary, indent=1).encode())
             study_tables.write_tables(folder, summary)
             path = folder / gallery_run / workdir.GALLERY
             gallery = parse_json(path.read_bytes(), path)
@@ -131,8 +131,8 @@ def run_study(
     return summary
 
 
-def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> dict[str, Any]:
-    """The run's metrics, computed now unless they were from the very same inputs."""
+def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> Run:
+    """Computed now, unless it was from the very same inputs."""
     options, marker = experiment.settings, folder / _FINISHED
     external, captions = options.fusion.external, options.fusion.caption_model
     inputs = content_key(
@@ -144,12 +144,25 @@ def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> dict[st
         report=report,
         external=external and hashlib.sha256(read_bytes(external)).hexdigest(),
     )
+    pairs, draws = len(experiment.labels.validation_truth.classes), folder / _RESAMPLED
     # The marker holds the metrics too, so that nothing can change one without the other.
-    if marker.exists() and (stored := parse_json(marker.read_bytes(), marker))["inputs"] == inputs:
-        return stored["metrics"]
+    if marker.exists() and draws.exists():
+        stored, data = read_record(marker, FORMAT_VERSION, ("inputs",)), draws.read_bytes()
+        if (stored["inputs"], stored.get("resampled")) == (
+            inputs,
+            hashlib.sha256(data).hexdigest(),
+        ):
+            arrays = np.load(io.BytesIO(data), allow_pickle=False)
+            return Run(stored["metrics"], arrays["trained"], arrays.get("untrained"), pairs)
     with workdir.exclusive(folder):
-        metrics = run.run_experiment(experiment, folder, report=report)
+        results = run.run_experiment(experiment, folder, report=report)
+    metrics, arrays = results.metrics(), {"trained": resample(results.predictions, results.truth)}
+    if results.untrained_predictions:
+        arrays["untrained"] = resample(results.untrained_predictions, results.truth)
     if cluster.is_writer():
+        np.savez(output := io.BytesIO(), **arrays)
+        write_atomically(draws, output.getvalue())
         finished = {"format_version": FORMAT_VERSION, "inputs": inputs, "metrics": metrics}
+        finished["resampled"] = hashlib.sha256(output.getvalue()).hexdigest()
         write_atomically(marker, json.dumps(finished).encode())
-    return metrics
+    return Run(metrics, arrays["trained"], arrays.get("untrained"), pairs)

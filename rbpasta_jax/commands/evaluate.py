@@ -3,15 +3,22 @@
 import argparse
 import concurrent.futures
 import json
+import math
+import os
 
+from rbpasta_jax.evaluation.diagnosis import Diagnosis
 from rbpasta_jax.evaluation.mean_ap import evaluate
+from rbpasta_jax.evaluation.mistakes import find_mistakes
 from rbpasta_jax.evaluation.predictions import start_reading
 from rbpasta_jax.evaluation.protocols import PROTOCOLS
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.reporting.summary import map_table
+from rbpasta_jax.reporting.summary import facts_text, map_table
 from tfds_hicodet.annotations import files_read, is_hico_det, read_annotations
+from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import check_outputs, write_atomically
 from tfds_hicodet.labelling.export import ALL
+
+_DIAGNOSED_UNASKED = 150_000  # rows; with more, finding the mistakes would be a wait
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +31,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--unseen", help="a zero-shot split's name, or a file of unseen classes")
     parser.add_argument("--export-mat", help="also write the official toolkit's detections.mat")
+    parser.add_argument("--report", metavar="FILE.html", help="a page that explains the mistakes")
+    parser.add_argument("--images", metavar="FOLDER", help="the test photographs, for --report")
+    parser.add_argument(
+        "--threshold", type=float, default=0.5, help="for precision and recall (default: 0.5)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    inputs = arguments.predictions, arguments.image_labels, arguments.unseen
-    outputs = arguments.output, arguments.export_mat
+    if arguments.images and not arguments.report:
+        raise InputError("--images is for the report's pictures. Add --report FILE.html.")
+    if arguments.images and not os.path.isdir(arguments.images):
+        raise InputError(f"{arguments.images} is not a folder. Name that of the test photographs.")
+    if not math.isfinite(arguments.threshold):
+        raise InputError(f"--threshold cannot be {arguments.threshold}. Give a score, such as 0.5.")
+    inputs = arguments.predictions, arguments.image_labels, arguments.unseen, arguments.images
+    outputs = arguments.output, arguments.export_mat, arguments.report
     check_outputs(outputs, [*inputs, *files_read(arguments.annotations)])
     with concurrent.futures.ThreadPoolExecutor() as pool:
         reading = pool.submit(start_reading, arguments.predictions)
@@ -58,3 +76,20 @@ def run(arguments: argparse.Namespace) -> None:
         from rbpasta_jax.evaluation.matlab_export import write_mat
 
         write_mat(arguments.export_mat, predictions, truth)
+    if not arguments.report and len(predictions.scores) > _DIAGNOSED_UNASKED:
+        print("Add --report FILE.html to see where the rest was lost.")
+        return
+    diagnosis = Diagnosis(
+        find_mistakes(predictions, truth, arguments.protocol), arguments.threshold
+    )
+    metrics["mistakes"] = diagnosis.summary()
+    if arguments.report:
+        from rbpasta_jax.reporting.gallery import gallery_of
+        from rbpasta_jax.reporting.photographs import photographs_in
+        from rbpasta_jax.reporting.report import evaluation_report
+
+        gallery = gallery_of(diagnosis, photographs_in(arguments.images, annotations))
+        source = os.path.basename(arguments.predictions)
+        write_atomically(arguments.report, evaluation_report(metrics, diagnosis, gallery, source))
+        print(f"The report is {arguments.report}.")
+    print(f"\n{facts_text(metrics)}")

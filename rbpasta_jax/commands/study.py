@@ -63,4 +63,4 @@ def run(arguments: argparse.Namespace) -> None:
         arms = study.rule_arms(Settings.of(config), arguments.rules)
     summary = study.run_study(arms, workdir, arguments.seeds, cuts)
     if cluster.is_writer():
-        print(f"\n{as_markdown(summary)}\nThe tables and report.html are in {workdir}.")
+        print(f"\n{as_markdown(summary)}\nThe tables, curve.svg and report.html are in {workdir}.")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -52,14 +53,46 @@ def ap_by_training_count(series: Series) -> bytes:
     return _chart(plot, list(series))
 
 
-def _chart(plot: Callable[[Axes], None], names: list[str]) -> bytes:
+def against_threshold(series: Series, threshold: float) -> bytes:
+    def plot(axes: Axes) -> None:
+        for points, colour in zip(series.values(), ("C1", "C2"), strict=True):
+            axes.plot(*zip(*points, strict=True), color=colour, clip_on=False)
+        axes.axvline(threshold, color="C0", lw=0.8)
+        axes.margins(x=0)
+        axes.set(xlabel="threshold", ylabel="percent", ylim=(0, 100))
+
+    return _chart(plot, list(series))
+
+
+def few_shot_curve(
+    stops: Sequence[str], arms: Mapping[str, Sequence[Sequence[float | None]]], label: str
+) -> bytes:
+    """Each arm has a mean, a low and a high at each stop."""
+
+    def plot(axes: Axes) -> None:
+        for number, points in enumerate(arms.values()):
+            means, lows, highs = np.array(points, float).T
+            # Side by side, or one arm's interval would hide another's.
+            places = np.arange(len(stops)) + 0.16 * ((number + 0.5) / len(arms) - 0.5)
+            (line,) = axes.plot(places, means, "o-", ms=4)
+            axes.vlines(places, lows, highs, color=line.get_color(), lw=1, alpha=0.6)
+        axes.set_xticks(range(len(stops)), stops)
+        axes.set(xlabel="training pairs a verb", ylabel=label)
+
+    return _chart(plot, list(arms), (6, 3.6))
+
+
+def _chart(
+    plot: Callable[[Axes], None], names: list[str], inches: tuple[float, float] = (3.9, 2.9)
+) -> bytes:
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(3.9, 2.9))
+        figure = Figure(figsize=inches)
         axes = figure.add_axes((0.15, 0.16, 0.82, 0.81))
         plot(axes)
         if len(names) > 1:
             # The end of a path tells more than its start. A label must not start with "_".
             labels = [" " + name[-_LABEL_LETTERS:] for name in names]
-            axes.legend(axes.lines, labels, fontsize=8, edgecolor="none", handletextpad=0.2)
+            lines = axes.lines[: len(names)]
+            axes.legend(lines, labels, fontsize=8, edgecolor="none", handletextpad=0.2)
         figure.savefig(output := io.BytesIO(), format="svg", metadata={"Date": None})
     return output.getvalue()

@@ -1,4 +1,4 @@
-"""report.html: one self-contained page for a run or a study."""
+"""report.html: one self-contained page for a run, a study or any model's predictions."""
 
 import base64
 import hashlib
@@ -9,9 +9,13 @@ import jinja2
 import numpy as np
 from jaxtyping import Float
 
-from rbpasta_jax.reporting import charts, study_tables
+from rbpasta_jax.evaluation.diagnosis import Diagnosis
+from rbpasta_jax.evaluation.mistakes import MISTAKES
+from rbpasta_jax.reporting import charts, failures, study_tables
+from rbpasta_jax.reporting.gallery import LOW_SCORE, MOST_OF_A_KIND
 from rbpasta_jax.reporting.rule_figure import MAX_ROWS, rule_figure
 from rbpasta_jax.reporting.study_tables import SETTING_NAMES, Table, subset_name
+from rbpasta_jax.reporting.summary import main_facts
 from rbpasta_jax.results import Results
 from rbpasta_jax.rules.table import has_rule
 from tfds_hicodet.body import PARTS
@@ -20,6 +24,7 @@ from tfds_hicodet.vocabulary import Vocabulary
 _CHANGES_SHOWN = 8
 _LEAST_CHANGE = 0.005  # what rounds to zero is no change
 _CLASSES_IN_FULL = 80  # beyond it, the heat map shows each of a verb's rules once
+_COSTLIEST = "Costliest mistake"
 
 Json = Mapping[str, Any]
 RuleTables = Mapping[str, Float[np.ndarray, "classes parts"]]
@@ -32,70 +37,112 @@ class Change(NamedTuple):
 
 
 def run_report(results: Results, gallery: Json) -> bytes:
-    metrics, unruled = results.metrics(), results.without_rules
-    tables, vocabulary = {results.sources["rules"]: results.rules}, results.truth.vocabulary
-    classes, history, counts = metrics["classes"], metrics["history"], metrics["pairs_trained_on"]
-    columns = {
-        "Default AP": [row["ap_default"] for row in classes],
-        "Known Object AP": [row["ap_known_object"] for row in classes],
-        "Recall": [row["recall"] for row in classes],
-    }
-    cells = {name: list(map(_number, values)) for name, values in columns.items()}
-    pieces = {study_tables.PIECES.get(name, name): one for name, one in metrics["pieces"].items()}
-    pieces["Fused"], changes = metrics, {}
-    if unruled:
-        pieces["Fused, rules switched off at test time"] = unruled
-        pairs = zip(columns["Default AP"], unruled["classes"], strict=True)
-        gains = [None if ap is None else ap - row["ap_default"] for ap, row in pairs]
+    metrics, tables = results.metrics(), {results.sources["rules"]: results.rules}
+    classes, history, counts = metrics["classes"], results.history, results.pairs_trained_on
+    ap, cells, changes = [row["ap_default"] for row in classes], {}, {}
+    rows = {study_tables.piece_name(name): one for name, one in results.pieces.items()}
+    if results.untrained:
+        rows["Fused, before any training"] = results.untrained
+        cells["Untrained AP"] = [_number(row["ap_default"]) for row in results.untrained["classes"]]
+    rows["Fused"] = metrics
+    if unruled := results.without_rules:
+        rows["Fused, rules switched off at test time"] = unruled
+        pairs = zip(ap, unruled["classes"], strict=True)
+        gains = [None if own is None else own - row["ap_default"] for own, row in pairs]
         cells["Change from rules"] = ["-" if gain is None else f"{gain:+.2f}" for gain in gains]
         changes["its rules"] = _changes(classes, gains, cells["Change from rules"])
-    keys = [(setting, subset) for setting in SETTING_NAMES for subset in metrics[setting]]
+    keys = _headline_keys(metrics)
     labels = [f"{SETTING_NAMES[setting]} {subset_name(subset)}" for setting, subset in keys]
-    rows = [[name, *(_number(one[a][b]) for a, b in keys)] for name, one in pieces.items()]
+    figures = [[name, *(_number(one[a].get(b)) for a, b in keys)] for name, one in rows.items()]
     losses = ("loss", "classes", "interactiveness", "attention", "states")
     section = {
-        "tables": [Table("What each piece earns", ["Piece", *labels], rows)],
+        "tables": [Table("What each piece earns", ["Piece", *labels], figures)],
         "charts": _charts(
             {name: _curve(history, name) for name in losses},
             {subset_name(s): _curve(history, f"validation_{s}") for s in metrics["default"]},
-            {"": list(zip(counts, columns["Default AP"], strict=True))},
+            {"": list(zip(counts, ap, strict=True))},
         ),
         "changes": changes,
-        "classes": _class_table(classes, counts, cells),
+        "classes": _class_table(classes, counts, _ap_cells(classes) | cells, tables),
     }
-    facts = {
-        "test split": f"{metrics['test_pairs']:,} pairs in {metrics['images']:,} images",
-        "steps": f"{history[-1]['step']:,}",
-        **metrics["sources"],
+    return _model_page(
+        metrics,
+        results.diagnosis,
+        section,
+        {"steps": f"{history[-1]['step'] if history else 0:,}", **results.sources},
+        subject="run",
+        synthetic=results.synthetic,
+        heat_map=_heat_map(tables, results.truth.vocabulary),
+        examples=gallery["examples"],
+    )
+
+
+def evaluation_report(metrics: Json, diagnosis: Diagnosis, gallery: Json, source: str) -> bytes:
+    """The run's page, without what only its training would know."""
+    classes, counts = metrics["classes"], diagnosis.mistakes.truth.vocabulary.train_counts
+    points = list(zip(counts or (), (row["ap_default"] for row in classes), strict=False))
+    section = {
+        "tables": [],
+        "charts": _charts({}, {}, {"": points}),
+        "changes": {},
+        "classes": _class_table(classes, counts, _ap_cells(classes), {}),
     }
+    facts = {"predictions": source, "protocol": metrics["protocol"]}
+    context = {"subject": "evaluation", "synthetic": False, "examples": gallery["examples"]}
+    return _model_page(metrics, diagnosis, section, facts, **context)
+
+
+def _model_page(
+    metrics: Json, diagnosis: Diagnosis, section: dict[str, Any], facts: Json, **context: Any
+) -> bytes:
+    thresholds = failures.thresholds(diagnosis)
+    section["charts"] = {"Precision and recall": thresholds["chart"], **section["charts"]}
+    section["classes"]["columns"][_COSTLIEST] = failures.costliest(diagnosis)
+    size = f"{metrics['test_pairs']:,} pairs in {metrics['images']:,} images"
     return _render(
-        is_study=False,
-        synthetic=metrics["synthetic"],
-        facts=facts,
+        facts={"test split": size, **facts},
         headline=[
             (SETTING_NAMES[a], subset_name(b), _number(metrics[a][b]), metrics["class_counts"][b])
-            for a, b in keys
+            for a, b in _headline_keys(metrics)
         ],
-        sections=[section],
-        heat_map=_heat_map(tables, vocabulary),
-        gallery=gallery,
+        findings=main_facts(metrics),
+        losses=failures.losses(diagnosis, metrics["mistakes"]["lost_map"]),
+        confusion=failures.confusion(diagnosis),
+        thresholds=thresholds,
+        sections=[{"title": "In detail", **section}],
+        **context,
     )
+
+
+def _headline_keys(metrics: Json) -> list[tuple[str, str]]:
+    subsets = [name for name, count in metrics["class_counts"].items() if count or name == "full"]
+    return [(setting, subset) for setting in SETTING_NAMES for subset in subsets]
+
+
+def _ap_cells(classes: Sequence[Json]) -> dict[str, list[str]]:
+    return {
+        f"{name} AP": [_number(row[f"ap_{setting}"]) for row in classes]
+        for setting, name in SETTING_NAMES.items()
+    }
 
 
 def study_report(
     summary: Json, gallery: Json, gallery_run: str, tables: RuleTables, vocabulary: Vocabulary
 ) -> bytes:
     return _render(
-        is_study=True,
+        subject="study",
+        thresholds=None,
+        curve=study_tables.curve_chart(summary),
+        curve_tables=study_tables.curve_tables(summary),
         synthetic=summary["synthetic"],
         facts={"seeds": ", ".join(map(str, summary["seeds"])), "gallery from": gallery_run},
-        sections=[_cut_section(summary, cut) for cut in summary["cuts"]],
+        sections=[_cut_section(summary, cut, tables) for cut in summary["cuts"]],
         heat_map=_heat_map(tables, vocabulary),
-        gallery=gallery,
+        examples=gallery["examples"],
     )
 
 
-def _cut_section(summary: Json, cut: Json) -> Json:
+def _cut_section(summary: Json, cut: Json, tables: RuleTables) -> Json:
     arms = {arm["rules"]: arm for arm in cut["arms"]}
     classes, counts = cut["arms"][0]["classes"], cut["pairs_trained_on"]
     cells, changes, points = {}, {}, {}
@@ -119,7 +166,7 @@ def _cut_section(summary: Json, cut: Json) -> Json:
             note=", first seed",
         ),
         "changes": changes,
-        "classes": _class_table(classes, counts, cells),
+        "classes": _class_table(classes, counts, cells, tables),
     }
 
 
@@ -167,13 +214,24 @@ def _changes(classes: Sequence[Json], gains: Sequence[float | None], texts: list
 
 
 def _class_table(
-    classes: Sequence[Json], counts: Sequence[float], cells: Mapping[str, list[str]]
-) -> Table:
-    rows = [
-        [_class_name(row), "yes" if row["rare"] else "", f"{count:g}", str(row["test_pairs"]), *own]
-        for row, count, *own in zip(classes, np.round(counts, 1), *cells.values(), strict=True)
-    ]
-    return Table("Every class", ["Class", "Rare", "Training pairs", "Test pairs", *cells], rows)
+    classes: Sequence[Json],
+    counts: Sequence[float] | None,
+    cells: Mapping[str, list[str]],
+    tables: RuleTables,
+) -> Json:
+    ruled = np.any([has_rule(table) for table in tables.values()], axis=0)
+
+    def tags(index: int, row: Json) -> list[str]:
+        unseen = row.get("unseen") or (counts and not counts[index])
+        unruled = ruled.any() and not ruled[index]  # where none has a rule, the page says it once
+        marks = {"unseen": unseen, "rare": row["rare"] and not unseen, "no rule": unruled}
+        return [tag for tag, applies in marks.items() if applies]
+
+    columns = {"Training pairs": [f"{n:g}" for n in np.round(counts, 1)]} if counts else {}
+    return {
+        "names": [(_class_name(row), tags(index, row)) for index, row in enumerate(classes)],
+        "columns": {**columns, "Test pairs": [str(row["test_pairs"]) for row in classes], **cells},
+    }
 
 
 def _class_name(row: Json) -> str:
@@ -203,11 +261,14 @@ def _render(**context: Any) -> bytes:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     pages.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    script = loader.get_source(pages, "sort.js")[0]
+    script = loader.get_source(pages, "report.js")[0]
     page = pages.get_template("report.html").render(
         script=script,
         script_hash=hashlib.sha256(script.encode()).digest(),
         parts=PARTS,
+        kinds=[*(kind.label for kind in MISTAKES), LOW_SCORE, "hit"],
+        most_of_a_kind=MOST_OF_A_KIND,
+        text_columns=[_COSTLIEST],
         synthetic_note=study_tables.SYNTHETIC,
         **context,
     )

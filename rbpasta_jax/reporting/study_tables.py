@@ -1,5 +1,6 @@
-"""A study in the form of the paper's Table 2: Markdown, LaTeX and CSV."""
+"""A study in the form of the paper's Table 2: Markdown, LaTeX and CSV, and its few-shot curve."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from rbpasta_jax.evaluation.mean_ap import SETTINGS
+from rbpasta_jax.reporting import charts
 from tfds_hicodet.files import write_atomically
 from tfds_hicodet.spreadsheets import text_cell
 
+CURVE = "curve.svg"
 SYNTHETIC = "These figures are for SYNTHETIC drawings, and say nothing about real photographs."
 SETTING_NAMES = {"default": "Default", "known_object": "Known Object"}
 PIECES = {
@@ -18,6 +21,7 @@ PIECES = {
     "parts": "Parts",
     "captions": "Captions",
 }
+_ESTIMATE = ("mean", "low", "high")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # \\ would take them as its options
@@ -37,12 +41,17 @@ class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]  # a name, then figures
+    note: str = ""
 
 
 def cut_name(pairs_per_verb: int) -> str:
     if not pairs_per_verb:
         return "all training pairs"
     return f"{pairs_per_verb} training pair{'s' * (pairs_per_verb > 1)} a verb"
+
+
+def piece_name(piece: str) -> str:
+    return PIECES.get(piece, piece.replace("_", " ").capitalize())
 
 
 def subset_name(subset: str) -> str:
@@ -53,16 +62,68 @@ def mean_text(figure: Figure) -> str:
     return f"{figure['mean']:.2f}" if figure else "-"
 
 
-def difference_text(figure: Figure) -> str:
+def interval_text(figure: Figure, sign: str = "") -> str:
     if not figure:
         return "-"
-    mean, low, high = (figure["difference"][key] for key in ("mean", "low", "high"))
-    return f"{mean:+.2f}" if low is None else f"{mean:+.2f} [{low:+.2f}, {high:+.2f}]"
+    mean, *ends = (f"{figure[key]:{sign}.2f}" for key in _ESTIMATE if figure[key] is not None)
+    return f"{mean} [{', '.join(ends)}]" if ends else mean
+
+
+def difference_text(figure: Figure) -> str:
+    return interval_text(figure and figure["difference"], "+")
+
+
+def curve_tables(summary: Summary) -> list[Table]:
+    """Default Full mAP from no examples to all, and each arm's difference from the first."""
+    stops, arms = _curve(summary)
+    first, against, over, spread = _wording(summary)
+    scope = "Default Full mAP by training pairs a verb" + ", synthetic data" * summary["synthetic"]
+    means = [[name, *map(interval_text, own)] for name, own in arms.items()]
+    gains = [[name, *map(difference_text, own)] for name, own in list(arms.items())[1:]]
+    tables = [
+        Table(f"Few-shot curve ({scope}; {over}; {spread})", [first, *stops], means),
+        Table(
+            f"Difference from {against} along the curve (paired; {spread})", [first, *stops], gains
+        ),
+    ]
+    return [table for table in tables if table.rows and len(stops) > 1]
+
+
+def curve_chart(summary: Summary) -> bytes:
+    stops, arms = _curve(summary)
+    points = {
+        name: [[figure and figure[key] for key in _ESTIMATE] for figure in own]
+        for name, own in arms.items()
+    }
+    label = "Default Full mAP" + ", synthetic data" * summary["synthetic"]
+    return charts.few_shot_curve(stops, points, label)
+
+
+def _curve(summary: Summary) -> tuple[list[str], dict[str, list[Any]]]:
+    cuts = sorted(summary["cuts"], key=lambda cut: cut["pairs_per_verb"] or math.inf)
+    stops = {str(cut["pairs_per_verb"] or "all"): cut["arms"] for cut in cuts}
+    if all(untrained := [arm["untrained"] for arm in cuts[0]["arms"]]):
+        stops = {"untrained": untrained, **stops}
+    return list(stops), {
+        arm["rules"]: [arms[place]["default"]["full"] for arms in stops.values()]
+        for place, arm in enumerate(cuts[0]["arms"])
+    }
+
+
+def _wording(summary: Summary) -> tuple[str, str, str, str]:
+    """The first column's name, what the baseline is, and what means and intervals cover."""
+    seeds, has_rules = len(summary["seeds"]), summary["cuts"][0]["arms"][0]["rules"] == "none"
+    return (
+        "Rules" if has_rules else "Change",
+        "no rules" if has_rules else "the config as it is",
+        f"mean of {seeds} seeds" if seeds > 1 else "one seed",
+        "95% intervals over test photographs" + (" and seeds" if seeds > 1 else " alone"),
+    )
 
 
 def cut_tables(summary: Summary, cut: Summary) -> list[Table]:
     """The means, the differences from no rules, and what each piece earns."""
-    arms, seeds = cut["arms"], len(summary["seeds"])
+    arms, fault = cut["arms"], cut["validation_fault"]
     baseline, *ruled = arms
     keys = [(setting, subset) for setting in SETTINGS for subset in baseline[setting]]
     header = [f"{SETTING_NAMES[setting]} {subset_name(subset)}" for setting, subset in keys]
@@ -71,28 +132,33 @@ def cut_tables(summary: Summary, cut: Summary) -> list[Table]:
         return [source[setting].get(subset) for setting, subset in keys]
 
     def with_validation(arm: Summary) -> list[Figure]:
-        return [*figures(arm), arm["validation"] and arm["validation"]["default"]["full"]]
+        return figures(arm) + ([] if fault else [arm["validation"]["default"]["full"]])
 
-    pieces = [(PIECES.get(name, name), piece) for name, piece in baseline["pieces"].items()]
+    pieces = [(piece_name(name), piece) for name, piece in baseline["pieces"].items()]
     pieces.append(("Fused", baseline))
     for arm in ruled:
         if "parts" in arm["pieces"]:
             pieces.append((f"Parts with {arm['rules']}", arm["pieces"]["parts"]))
         pieces.append((f"Fused with {arm['rules']}", arm))
     scope = cut_name(cut["pairs_per_verb"]) + ", synthetic data" * summary["synthetic"]
-    over = f"mean of {seeds} seeds" if seeds > 1 else "one seed"
-    spread = f"paired over {seeds} seeds, with 95% intervals" if seeds > 1 else "one seed"
-    against = "no rules" if baseline["rules"] == "none" else "the config as it is"
-    first = "Rules" if baseline["rules"] == "none" else "Change"
+    first, against, over, spread = _wording(summary)
+    columns = [first, *header, *["Validation"] * (not fault)]
+    advice = "Choose by the Validation column, never by the test split."
+    if fault:
+        advice = (
+            f"Validation cannot tell these runs apart, since {fault}. Keep the defaults, or "
+            "cross-validate with data.validation_fold. Do not choose by the test split."
+        )
     tables = [
         Table(
             f"mAP ({scope}; {over})",
-            [first, *header, "Validation"],
+            columns,
             [[arm["rules"], *map(mean_text, with_validation(arm))] for arm in arms],
+            advice,
         ),
         Table(
-            f"Difference from {against} ({scope}; {spread})",
-            [first, *header, "Validation"],
+            f"Difference from {against} ({scope}; paired; {spread})",
+            columns,
             [[arm["rules"], *map(difference_text, with_validation(arm))] for arm in ruled],
         ),
         Table(
@@ -106,7 +172,7 @@ def cut_tables(summary: Summary, cut: Summary) -> list[Table]:
 
 def as_markdown(summary: Summary) -> str:
     blocks = [SYNTHETIC] * summary["synthetic"]
-    for title, header, rows in _tables(summary):
+    for title, header, rows, note in _tables(summary):
         cells = [header, *([_markdown(name), *figures] for name, *figures in rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         cells.insert(1, ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])])
@@ -114,13 +180,13 @@ def as_markdown(summary: Summary) -> str:
             " | ".join(["", name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), ""])
             for name, *figures in cells
         ]
-        blocks += [f"### {title}", "\n".join(map(str.strip, lines))]
+        blocks += [f"### {title}", "\n".join(map(str.strip, lines)), *filter(None, [note])]
     return "\n\n".join(blocks) + "\n"
 
 
 def as_latex(summary: Summary) -> str:
     lines = ["% Needs the booktabs and graphicx packages."]
-    for title, header, rows in _tables(summary):
+    for title, header, rows, note in _tables(summary):
         head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in (header, *rows))
         lines += [
             r"\begin{table*}",
@@ -128,6 +194,7 @@ def as_latex(summary: Summary) -> str:
             rf"\resizebox{{\linewidth}}{{!}}{{\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
             *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
             r"\end{tabular}}",
+            *[rf"\par\smallskip{{\footnotesize {_latex(note)}}}"] * bool(note),
             r"\end{table*}",
         ]
     return "\n".join(lines) + "\n"
@@ -140,27 +207,30 @@ def as_csv(summary: Summary) -> str:
     for cut in summary["cuts"]:
         for arm in cut["arms"]:
             start = f"{data},{cut['pairs_per_verb']},{text_cell(arm['rules'])}"
-            lines += [f"{start},{line}" for line in _csv_figures(arm)]
+            lines += [f"{start},{line}" for line in _csv_figures(arm, not cut["validation_fault"])]
     return "\n".join(lines) + "\n"
 
 
 def write_tables(folder: epath.Path, summary: Summary) -> None:
     for suffix, render in {"md": as_markdown, "tex": as_latex, "csv": as_csv}.items():
         write_atomically(folder / f"table.{suffix}", render(summary).encode())
+    write_atomically(folder / CURVE, curve_chart(summary))
 
 
 def _tables(summary: Summary) -> list[Table]:
-    return [table for cut in summary["cuts"] for table in cut_tables(summary, cut)]
+    by_cut = [table for cut in summary["cuts"] for table in cut_tables(summary, cut)]
+    return by_cut + curve_tables(summary)
 
 
-def _csv_figures(arm: Summary) -> Iterator[str]:
-    sources = {"test,fused": arm, "validation,fused": arm["validation"]}
+def _csv_figures(arm: Summary, validated: bool) -> Iterator[str]:
+    sources = {"test,fused": arm, "test,untrained": arm["untrained"]}
+    sources["validation,fused"] = validated and arm["validation"]
     sources |= {f"test,{name}": piece for name, piece in arm["pieces"].items()}
     for label, source in sources.items():
         for setting in SETTINGS if source else ():
             for subset, figure in source[setting].items():
                 if figure:
-                    difference = map((figure["difference"] or {}).get, ("mean", "low", "high"))
+                    difference = map((figure["difference"] or {}).get, _ESTIMATE)
                     numbers = (len(figure["seeds"]), figure["mean"], *difference)
                     cells = ("" if number is None else str(number) for number in numbers)
                     yield ",".join([label, setting, subset, *cells])
