@@ -1,0 +1,1 @@
+"""From clips to timed events. Only `reading`, `writing` and `job` import PyAV."""
