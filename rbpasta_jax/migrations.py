@@ -25,7 +25,13 @@ _ADDED: dict[int, dict[str, Any]] = {
     2: {"train.soft_matches": False, "train.detector_prior": False},
     3: {
         "detector.kind": "detr",
+        "detector.open": "",
         "backbone.kind": "pretrained",
+        "rules.borrow": False,
+        "train.correct_prior": False,
+        "fusion.calibrate": False,
+        "fusion.caption_temperature": 3.0,
+        "fusion.other_captions": False,
         "train.losses": ["classes", "interactiveness", "attention", "states"],
         "fusion.factors": [
             *("parts", "instance", "interactiveness", "evidence", "caption"),
@@ -66,7 +72,9 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
         fusion = dict(stored["fusion"])
         if not options["fusion.caption_model"]:
             fusion.pop("caption", None)
-        stored = stored | {"fusion": fusion, "weights_sha256": None}
+        stored = stored | {"fusion": fusion, "weights_sha256": None, "calibration": None}
+        if options["model.dtype"] == "auto":  # which then meant float32 on every CPU
+            options["model.dtype"] = "float32"
     return stored | {"config": options}
 
 
@@ -104,7 +112,7 @@ def identity(
     if not stored or stored["format_version"] >= 3:
         return stored
     keys = _chained_keys(settings, dataset)
-    same = {key: today[key] for key in ("training data", "detector", "poses")}
+    same = {key: today[key] for key in ("training data", "detector", "poses", "prior")}
     same = same if stored.get("training data") in keys else dict.fromkeys(same)
     return _added_since(stored) | stored | same | {"format_version": 3}
 

@@ -30,6 +30,7 @@ class Detector(NamedTuple):
     kind: str
     name: str
     size: int
+    open: str
     pose: str
 
 
@@ -66,6 +67,7 @@ class Heads(NamedTuple):
 
 class Rules(NamedTuple):
     table: str
+    borrow: bool
     evidence: bool
     supervise: bool
     per_image: str
@@ -84,6 +86,7 @@ class Train(NamedTuple):
     accumulate: int
     losses: tuple[str, ...]
     negatives_per_positive: int
+    correct_prior: bool
     soft_matches: bool
     detector_prior: bool
     pose_dropout: float
@@ -101,7 +104,10 @@ class Train(NamedTuple):
 class Fusion(NamedTuple):
     factors: tuple[str, ...]
     fit: bool
+    calibrate: bool
     caption_model: str
+    caption_temperature: float
+    other_captions: bool
     external: str
 
 

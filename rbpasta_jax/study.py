@@ -84,7 +84,7 @@ def run_study(
     for name, arm in arms.items():
         if inputs.dataset_of(arm.data).vocabulary.class_names != vocabulary.class_names:
             raise InputError(f"{name} has other classes, so its mAP cannot be compared.")
-        tables[arm.rules.table] = table = inputs.table(arm.rules.table, vocabulary)
+        tables[arm.rules.table] = table = inputs.table(arm.rules.table, vocabulary)[0]
         if BASELINE in arms and name != BASELINE and not has_rule(table).any():
             raise InputError(
                 f"{name} has no rule for any class of this dataset, so it would equal {BASELINE}."

@@ -31,6 +31,7 @@ def get_config() -> ConfigDict:
     detector.kind = "detr"  # or one that you register
     detector.name = "facebook/detr-resnet-50"
     detector.size = 480  # of the shorter side
+    detector.open = "google/owlvit-base-patch32"  # only for objects outside COCO; "" for none
     detector.pose = "usyd-community/vitpose-base-simple"  # "" for no poses
 
     config.candidates = candidates = ConfigDict()
@@ -42,7 +43,7 @@ def get_config() -> ConfigDict:
 
     config.backbone = backbone = ConfigDict()
     backbone.kind = "pretrained"  # or one that you register
-    backbone.name = "facebook/dinov2-small"  # a Hugging Face name, a folder, or "random"
+    backbone.name = "facebook/dinov2-small"  # a Hugging Face name, a folder, "random", or ""
     backbone.canvas = (336, 448)  # landscape height and width; portrait and square follow from it
     backbone.crop_stages = False  # run ResNet's last stage on 7x7 crops of people and unions
     backbone.trainable = False
@@ -63,6 +64,7 @@ def get_config() -> ConfigDict:
 
     config.rules = rules = ConfigDict()
     rules.table = "body_parts"  # a CSV file, or none, body_parts, paper_decimal, paper_boolean
+    rules.borrow = True  # a verb that body_parts lacks takes a rule from those with like names
     rules.evidence = True  # add the evidence term to the gate of Eq. 2
     rules.supervise = True  # a class's rule is the attention target where part states are missing
     rules.per_image = ""  # a CSV file of rules for single training pictures
@@ -80,6 +82,7 @@ def get_config() -> ConfigDict:
     train.accumulate = 1  # run a batch in this many pieces, to save memory
     train.losses = ("classes", "interactiveness", "attention", "states")
     train.negatives_per_positive = 4  # 0 for every negative
+    train.correct_prior = False  # the streams learn a correction to the other factors' score
     train.soft_matches = False  # a class's target rises from 0 at IoU 0.35 to 1 at 0.65
     train.detector_prior = False  # the class loss is on the product with both detector scores
     train.pose_dropout = 0.15
@@ -97,7 +100,10 @@ def get_config() -> ConfigDict:
     fusion.factors = ("parts", "instance", "interactiveness", "evidence", "caption")
     fusion.factors += ("person_score", "object_score", "share", "verb_share")
     fusion.fit = True  # on the validation split
+    fusion.calibrate = True  # scores to probabilities, on the same
     fusion.caption_model = ""  # a SigLIP, to match each class's name with the image
+    fusion.caption_temperature = 2.0
+    fusion.other_captions = True  # HICO-DET's compete with the classes' own
     fusion.external = ""  # another model's predictions, in place of the instance streams
 
     config.cluster = cluster = ConfigDict()

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from rbpasta_jax.data.parts import BodyParts, canonical_boxes
 from rbpasta_jax.data.scenes import Scene
+from tfds_hicodet.body import PARTS
 from tfds_hicodet.boxes import enclosing
 from tfds_hicodet.records import Detections
 
@@ -28,6 +29,7 @@ class Links(NamedTuple):
     person: Int[AnyArray, "*rows pairs"]
     thing: Int[AnyArray, "*rows pairs"]
     valid: Bool[AnyArray, "*rows pairs"]
+    attention: Float[AnyArray, "*rows pairs parts"]  # the layout prior's logits, or zeros
 
 
 class Layout(NamedTuple):
@@ -60,7 +62,7 @@ def region_boxes(scene: Scene) -> Regions:
     return Regions(*(np.clip(field / whole, 0, 1) for field in in_pixels))
 
 
-def arrange(scene: Scene) -> Layout:
+def arrange(scene: Scene, attention: Float[np.ndarray, "pairs parts"] | None = None) -> Layout:
     """Boxes are measured from the image's centre, so that mirroring needs no image size."""
     centre, pairs = np.tile(scene.size, 2) / 2, scene.pairs.astype(np.int32)
     things = scene.things._replace(boxes=scene.things.boxes - centre)
@@ -69,4 +71,7 @@ def arrange(scene: Scene) -> Layout:
     people = People(
         things.boxes[:count], things.scores[:count], np.tile(scene.size, (count, 1)), parts
     )
-    return Layout(people, things, Links(pairs[:, 0], pairs[:, 1], np.ones(len(pairs), bool)))
+    attention = np.zeros((len(pairs), len(PARTS)), np.float32) if attention is None else attention
+    return Layout(
+        people, things, Links(pairs[:, 0], pairs[:, 1], np.ones(len(pairs), bool), attention)
+    )

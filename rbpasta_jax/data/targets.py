@@ -24,6 +24,7 @@ class Targets(NamedTuple):
 
     classes: Float[AnyArray, "*rows pairs slots"]
     class_weights: Float[AnyArray, "*rows pairs slots"]
+    prior: Float[AnyArray, "*rows pairs slots"]  # the logit that the streams correct, or zero
     interacts: Bool[AnyArray, "*rows pairs"]
     counts: Bool[AnyArray, "*rows pairs"]  # whether the pair enters the loss at all
     attention: Float[AnyArray, "*rows pairs parts"]
@@ -46,6 +47,11 @@ def overlap_rows(
     humans, objects = iou(boxes, truth.human_boxes), iou(boxes, truth.object_boxes)
     objects *= things.objects[:, None] == class_objects[truth.classes]
     return np.minimum(humans[person], objects[thing])
+
+
+def soft_match(overlaps: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """A box that misses by a pixel looks just like one that hits."""
+    return np.clip(0.5 + (overlaps - MATCH_IOU) / _SOFT_SPAN, 0, 1)
 
 
 class Labeller:
@@ -93,8 +99,8 @@ class Labeller:
         weights = known * np.where(classes, self._positive_weights[slots], 1)
         interacts = shown.any(1)
         counts = (interacts | ~hidden.any(1)) & (slots[:, 0] != EMPTY)
-        if self._soft_matches:  # a pair that misses by a pixel looks just like one that hits
-            degrees = np.clip(0.5 + (overlaps - MATCH_IOU) / _SOFT_SPAN, 0, 1)
+        if self._soft_matches:
+            degrees = soft_match(overlaps)
             classes = (in_slot * degrees[:, None]).max(-1, initial=0)
 
         attention, is_labelled = self._attention(name, truth)
@@ -103,6 +109,7 @@ class Labeller:
         return Targets(
             classes=classes.astype(np.float32),
             class_weights=weights.astype(np.float32),
+            prior=np.zeros(slots.shape, np.float32),
             interacts=interacts,
             counts=counts,
             attention=(labelled[..., None] * attention).max(1, initial=0),

@@ -43,8 +43,8 @@ def _take(image: Item, tile: _Tile, things: int) -> Item:
     def rows(tree: Any, index: np.ndarray) -> Any:
         return jax.tree.map(lambda array: array[index], tree)
 
-    (people, boxes, _), regions, per_pair = image
-    links = Links(tile.links[:, 0], tile.links[:, 1], np.ones(len(pairs), bool))
+    (people, boxes, whole), regions, per_pair = image
+    links = Links(tile.links[:, 0], tile.links[:, 1], whole.valid[pairs], whole.attention[pairs])
     return Item(
         Layout(rows(people, tile.people), rows(boxes, tile.things), links),
         Regions(*map(rows, regions, (*[tile.people] * 3, tile.things, pairs))),

@@ -30,7 +30,8 @@ class FindBoxes:
         self._piece = register.detector[options.kind]
 
     def identity(self) -> list[Any]:
-        weights = self._piece.code or weights_fingerprint(self._options.name)
+        name, option = self._options.name, "--detector (detector.name)"
+        weights = self._piece.code or weights_fingerprint(model_folder(name, option=option))
         return [weights, self._options.size, self._threshold]
 
     def fingerprint(self) -> Any:
@@ -40,6 +41,7 @@ class FindBoxes:
     @functools.cached_property
     def network(self) -> Any:
         name, size = self._options.name, self._options.size
+        self.identity()  # names the option if the weights cannot be had
         return self._piece.make(name, size=size, threshold=self._threshold, dtype=self._dtype)
 
     def __call__(self, photographs: Sequence[Photograph]) -> list[tuple[np.ndarray, ...]]:

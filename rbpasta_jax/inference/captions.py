@@ -5,30 +5,27 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float
 
 from rbpasta_jax.batching import on_devices, run_in_batches
 from rbpasta_jax.data.packing import Capacity
+from rbpasta_jax.inference.features import feature_maps
 from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.models.regions import coverage
 from rbpasta_jax.pretrained import compiling, siglip
-from rbpasta_jax.pretrained.hub import weights_fingerprint
-from tfds_hicodet.vocabulary import NO_INTERACTION, PERSON, Vocabulary
+from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
+from rbpasta_jax.pretrained.weights import read_config
 
+OPTION = "--caption-model (fusion.caption_model)"
 _WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)
-
-
-def captions_of(vocabulary: Vocabulary) -> list[str]:
-    return [
-        f"{PERSON} {'and' if verb == NO_INTERACTION else verb} {thing}".replace("_", " ")
-        for verb, thing in vocabulary.class_names
-    ]
 
 
 class EmbedPhrases:
     name, version = "phrases", 1
 
     def __init__(self, model: str) -> None:
+        model_folder(model, option=OPTION)
+        read_config(model, "siglip")
         self._model = model
 
     def fingerprint(self) -> Any:
@@ -41,10 +38,10 @@ class EmbedPhrases:
 @compiling.jit
 def _embed(
     tower: siglip.ImageTower,
-    images: UInt8[Array, "rows side side 3"],
+    maps: Float[Array, "rows cells cells width"],
     boxes: Float[Array, "rows regions 4"],
 ) -> Float[Array, "rows regions width"]:
-    return tower(images, coverage(boxes, tower.cells, tower.cells))
+    return tower.pool(maps, coverage(boxes, tower.cells, tower.cells))
 
 
 class EmbedBoxes:
@@ -60,6 +57,7 @@ class EmbedBoxes:
 
     @functools.cached_property
     def _tower(self) -> siglip.ImageTower:
+        model_folder(self._model, option=OPTION)
         return on_devices(siglip.ImageTower(self._model, self._dtype))
 
     def __call__(
@@ -73,5 +71,9 @@ class EmbedBoxes:
             boxes[1 : 1 + len(things)] = things
             return photograph.resized((tower.side, tower.side)), boxes
 
-        vectors = run_in_batches(lambda _, *batch: _embed(tower, *batch), load, rooms)
+        vectors = run_in_batches(
+            lambda _, images, boxes: _embed(tower, feature_maps(tower.trunk, images), boxes),
+            load,
+            rooms,
+        )
         return [(own[: 1 + len(things)],) for own, (_, things) in zip(vectors, inputs, strict=True)]

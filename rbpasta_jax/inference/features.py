@@ -22,7 +22,7 @@ FEATURE_TYPE = np.float16  # halves the cache; uncached features are rounded ali
 
 
 @compiling.jit
-def _maps(backbone: Callable[[jax.Array], jax.Array], images: jax.Array) -> jax.Array:
+def feature_maps(backbone: Callable[[jax.Array], jax.Array], images: jax.Array) -> jax.Array:
     return backbone(images)
 
 
@@ -60,7 +60,7 @@ class DescribeRegions:
             return photograph.resized(canvas), pack_regions([boxes], boxes, capacity)
 
         def encode(_shape: Any, images: jax.Array, boxes: Regions) -> Regions:
-            return _describe(self._encoder, _maps(self._encoder.backbone, images), boxes)
+            return _describe(self._encoder, feature_maps(self._encoder.backbone, images), boxes)
 
         return [
             jax.tree.map(lambda field, own: field[: len(own)].copy(), features, boxes)

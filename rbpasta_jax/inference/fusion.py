@@ -14,11 +14,11 @@ from tfds_hicodet.errors import InputError
 
 Columns = Mapping[str, Float[np.ndarray, " rows"]]  # each factor's log-scores
 Weights = Mapping[str, float]
-RULED = ("parts", "evidence")  # the factors that a rule reaches
+RULED = ("parts", "evidence", "contact")  # the factors that a rule reaches
 EXTERNAL = "external"
 _PULL_TO_DEFAULTS = 50.0  # a few dozen validation hits should not outweigh the defaults
 _LEAST_PROBABILITY = 1e-6
-_TAIL = -60.0  # a log-score
+_TAIL, _TOP = -60.0, -4.0
 _SAME_PAIR_IOU = 0.7
 
 
@@ -30,24 +30,32 @@ class Scores(NamedTuple):
     defaults: dict[str, float]  # the columns' default weights
     attention: Float[np.ndarray, "rows parts"]
 
-    def fuse(self, weights: Weights, gain: float = 1) -> Predictions:
-        """`gain` multiplies every score's odds, which changes no ranking."""
-        scores = product(self.columns, weights)
-        return self.unscored._replace(scores=gain * scores / (1 + (gain - 1) * scores))
+
+class Calibration(NamedTuple):
+    """From log-scores to probabilities. It changes no ranking."""
+
+    slope: float
+    offset: float
+    threshold: float  # the one to suggest
+
+    def probabilities(self, total: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+        logits = np.float32(self.slope) * total + np.float32(self.offset)
+        # Float32 is far coarser near 1 than near 0, so the top is squeezed sooner.
+        return expit(squeezed(-squeezed(-logits, _TOP)))
 
 
-def product(columns: Columns, weights: Weights) -> Float[np.ndarray, " rows"]:
+def log_total(columns: Columns, weights: Weights) -> Float[np.ndarray, " rows"]:
     total = np.zeros_like(next(iter(columns.values())))
     for name in sorted(weights):
-        total += np.float32(weights[name]) * columns[name]
-    if not np.isfinite(total).all():
-        name = next(
-            name for name in weights if not np.isfinite(weights[name] * columns[name]).all()
-        )
-        raise InputError(f"the factor {name!r} gave a score that is not finite. Check its weights.")
-    # The far tail is squeezed, in order, or float32 would round it to a tie at zero.
-    beyond = np.maximum(_TAIL - total, 0)
-    return np.exp(np.maximum(total, _TAIL) - 3 * np.log1p(beyond / 3))
+        if not np.isfinite(term := np.float32(weights[name]) * columns[name]).all():
+            raise InputError(f"the factor {name!r} gave a score that is not finite. Check it.")
+        total += term
+    return total
+
+
+def squeezed(logs: Float[np.ndarray, " rows"], tail: float = _TAIL) -> Float[np.ndarray, " rows"]:
+    """The far tail stays in order, where float32 would round its exponential to a tie."""
+    return np.maximum(logs, tail) - 3 * np.log1p(np.maximum(tail - logs, 0) / 3)
 
 
 def with_external(scores: Scores, external: Predictions) -> Scores:
@@ -108,7 +116,9 @@ def pieces(defaults: Weights) -> dict[str, dict[str, float]]:
     added = {
         "instance": own(*STREAM_INPUTS, EXTERNAL, scale=2),
         "parts": own("parts", scale=2) | own("evidence"),
-        "captions": own("caption"),
+        "captions": own("caption", "verb_caption"),
+        "layout": own("layout"),
+        "contact": own("contact"),
     }
     return {"detector": detector} | {name: detector | some for name, some in added.items() if some}
 

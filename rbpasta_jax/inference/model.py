@@ -1,11 +1,14 @@
 """Everything that decides a score: a Pipeline's settings and weights."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float
 
+from rbpasta_jax.evaluation.predictions import Predictions
+from rbpasta_jax.inference.fusion import Calibration, Scores, Weights, log_total, squeezed
 from rbpasta_jax.models.pastanet import PaStaNet
 from rbpasta_jax.models.regions import RegionEncoder
 from rbpasta_jax.settings import Settings
@@ -18,10 +21,27 @@ class Model:
     vocabulary: Vocabulary
     rules: Float[np.ndarray, "classes parts"]
     tables: Mapping[str, np.ndarray]  # for the factors, such as the captions' vectors
-    heads: PaStaNet
-    encoder: RegionEncoder
+    heads: PaStaNet | None = None
+    encoder: RegionEncoder | None = None  # without one, the heads see only boxes and poses
     fusion: Mapping[str, float] | None = None  # None for each factor's default weight
+    calibration: Calibration | None = None
 
-    def gain(self, weights: Mapping[str, float]) -> float:
-        """Many captions share one unit of probability; this keeps a good score near 1."""
-        return len(self.vocabulary.classes) ** (weights.get("caption", 0) / 2)
+    @functools.cached_property
+    def layout(self) -> dict[str, np.ndarray]:
+        """The layout prior's weights, if the model has one."""
+        named = ((name.partition("layout."), own) for name, own in self.tables.items())
+        return {name: own.astype(np.float32) for (_, _, name), own in named if name}
+
+    @property
+    def threshold(self) -> float:
+        return self.calibration.threshold if self.calibration else 0.1
+
+    def predictions(self, scores: Scores, weights: Weights | None = None) -> Predictions:
+        weights = weights or self.fusion or scores.defaults
+        total = log_total(scores.columns, weights)
+        if self.calibration:
+            return scores.unscored._replace(scores=self.calibration.probabilities(total))
+        # Many captions share one unit of probability; raising the odds keeps a good score near 1.
+        gain = len(self.vocabulary.classes) ** (weights.get("caption", 0) / 2)
+        product = np.exp(np.minimum(squeezed(total), 80))
+        return scores.unscored._replace(scores=gain * product / (1 + (gain - 1) * product))

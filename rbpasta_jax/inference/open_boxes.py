@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 
 from rbpasta_jax.batching import on_devices, run_in_batches
 from rbpasta_jax.inference.photograph import Photograph
@@ -20,7 +20,8 @@ OPTION = "--open-detector (detector.open)"
 Queries = Float[np.ndarray, "objects width"]  # their products with a box's vector are its logits
 _PROPOSALS = 64
 # These bring OWL-ViT's logits to the scale of DETR's.
-_SLOPE, _OFFSET = 1.0, 2.0
+_SLOPE, _OFFSET = 1.5, 3.75
+_RIVAL_MARGIN = 2.0  # a box is not taken for an object that another name fits far better
 
 
 class EmbedObjects:
@@ -80,9 +81,17 @@ class ProposeBoxes:
         ]
 
 
-def classify(proposals: Sequence[np.ndarray], queries: Queries, threshold: float) -> Detections:
+def classify(
+    proposals: Sequence[np.ndarray],
+    queries: Queries,
+    correction: Float[np.ndarray, "objects width+1"] | None,
+) -> Detections:
     """Each box as each object that it may be. Objects are numbered as `queries` are."""
-    boxes, vectors = proposals
-    scores = expit(_SLOPE * (vectors.astype(np.float32) @ queries.T) + _OFFSET)
-    rows, objects = np.nonzero(scores > threshold)
+    boxes, vectors = proposals[0], proposals[1].astype(np.float32)
+    logits = vectors @ queries.T
+    if correction is not None:
+        logits += vectors @ correction[:, :-1].T + correction[:, -1]
+    rivals = log_softmax(logits, 1)
+    scores = expit(_SLOPE * logits + _OFFSET) * np.exp(0.1 * rivals)
+    rows, objects = np.nonzero(logits > logits.max(1, keepdims=True) - _RIVAL_MARGIN)
     return Detections(boxes[rows], objects, scores[rows, objects])

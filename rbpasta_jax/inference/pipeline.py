@@ -15,16 +15,19 @@ from rbpasta_jax.data.layout import Regions, region_boxes
 from rbpasta_jax.data.scenes import Scene, build_scene, choose_things
 from rbpasta_jax.data.slots import EMPTY, slot_classes
 from rbpasta_jax.inference import factors  # noqa: F401 (registers them)
-from rbpasta_jax.inference.boxes import FindBoxes, FindPoses, available_pose_model, named
+from rbpasta_jax.inference.boxes import FindPoses, available_pose_model
 from rbpasta_jax.inference.cache import cached
 from rbpasta_jax.inference.captions import EmbedBoxes
 from rbpasta_jax.inference.features import DescribeRegions
+from rbpasta_jax.inference.finding import Finder
 from rbpasta_jax.inference.model import Model
 from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.inference.scoring import run_heads
 from rbpasta_jax.inference.triplets import Triplets, list_candidates
 from rbpasta_jax.models.gate import RuleGate
+from rbpasta_jax.prior.network import layout_logits
 from tfds_hicodet.records import NO_POSES, Detections, Poses
+from tfds_hicodet.vocabulary import PERSON
 
 
 class Pipeline:
@@ -34,31 +37,38 @@ class Pipeline:
         self.model, self._cache, options = model, cache, model.settings
         self._dtype = dtype = cluster.compute_dtype(options.model.dtype)
         self._factors = {name: register.factor[name] for name in options.fusion.factors}
-        self.gate = RuleGate(model.rules, model.vocabulary, evidence=options.rules.evidence)
+        objects = model.vocabulary.objects
+        wanted = sorted({PERSON, *(thing for _, thing in model.vocabulary.class_names)})
+        self.finder = Finder(
+            objects, wanted, options.detector, options.candidates.min_score, dtype, cache
+        )
         self._find_poses = FindPoses(options.detector.pose, dtype)
-        self._describe = DescribeRegions(model.encoder, options.backbone, dtype)
         self._embed = EmbedBoxes(options.fusion.caption_model, dtype)
 
     def changed(self, **fields: Any) -> Self:
         """With other fields of the model. The stages that they leave alone stay loaded."""
         other = copy.copy(self)
         other.model = model = dataclasses.replace(self.model, **fields)
-        vars(other).pop("_heads", None)
-        if model.encoder is not self.model.encoder:
-            other._describe = DescribeRegions(model.encoder, model.settings.backbone, self._dtype)
-        if "rules" in fields:
-            evidence = model.settings.rules.evidence
-            other.gate = RuleGate(model.rules, model.vocabulary, evidence=evidence)
+        for field, derived in ("heads", "_heads"), ("encoder", "_describe"), ("rules", "gate"):
+            if getattr(model, field) is not getattr(self.model, field):
+                vars(other).pop(derived, None)
         return other
 
     @functools.cached_property
-    def find_boxes(self) -> FindBoxes:
-        options = self.model.settings
-        return FindBoxes(options.detector, options.candidates.min_score, self._dtype)
+    def gate(self) -> RuleGate:
+        model = self.model
+        return RuleGate(model.rules, model.vocabulary, evidence=model.settings.rules.evidence)
 
     @functools.cached_property
     def _heads(self) -> Any:
         return on_devices(self.model.heads)
+
+    @functools.cached_property
+    def _describe(self) -> DescribeRegions | None:
+        encoder = self.model.encoder
+        return (
+            DescribeRegions(encoder, self.model.settings.backbone, self._dtype) if encoder else None
+        )
 
     def scenes(
         self, photographs: Sequence[Photograph], extra: Sequence[Detections] | None = None
@@ -66,11 +76,8 @@ class Pipeline:
         """`extra` is for training: boxes to add where the detector missed them."""
         vocabulary, options = self.model.vocabulary, self.model.settings
         bare = [photo for photo in photographs if photo.detections is None]
-        found = iter(cached(self.find_boxes, bare, self._cache) if bare else ())
-        boxes = [
-            (photo.detections or named(next(found), vocabulary.objects)).clipped(photo.size)
-            for photo in photographs
-        ]
+        found = iter(self.finder(bare, self.model.tables.get("open_correction")) if bare else ())
+        boxes = [(photo.detections or next(found)).clipped(photo.size) for photo in photographs]
         poses = [photo.poses or NO_POSES for photo in photographs]
         unposed = {}
         for index, photo in enumerate(photographs):
@@ -96,6 +103,11 @@ class Pipeline:
         options = self.model.settings
         is_kept = options.data.cache_features and not options.backbone.trainable
         inputs = list(zip(photographs, map(region_boxes, scenes), strict=True))
+        if not self._describe:
+            return [
+                Regions(*(np.zeros((*own.shape[:-1], 1), "f2") for own in boxes))
+                for _, boxes in inputs
+            ]
         found = cached(self._describe, inputs, self._cache if is_kept else None)
         return [Regions(*arrays) for arrays in found]
 
@@ -114,10 +126,26 @@ class Pipeline:
         candidates, paired = list_candidates(scenes), list(scenes.values())
         classes = slot_classes(self.model.vocabulary)[candidates.objects]
         pairs, slots = np.nonzero(classes != EMPTY)
-        logits = run_heads(self._heads, self.gate, paired, self.features(photographs, paired))
+        layout = logits = None
+        if weights := self.model.layout:
+            rows = self.model.tables["object_rows"][candidates.objects]
+            layout = layout_logits(weights, candidates.boxes, weights["objects"][rows])
+        if self.model.heads:
+            features = self.features(photographs, paired)
+            logits = run_heads(
+                self._heads, self.gate, paired, features, layout.parts if layout else None
+            )
         vectors = self._vectors(photographs, paired)
         triplets = Triplets(
-            self.model, scenes, candidates, pairs, slots, classes[pairs, slots], logits, vectors
+            self.model,
+            scenes,
+            candidates,
+            pairs,
+            slots,
+            classes[pairs, slots],
+            layout,
+            logits,
+            vectors,
         )
         for name, factor in self._factors.items():
             own = factor.make(triplets)

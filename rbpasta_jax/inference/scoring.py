@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from rbpasta_jax import cluster
 from rbpasta_jax.batching import run_in_batches
@@ -26,13 +27,18 @@ def _compiled_heads() -> Callable[..., Logits]:
 
 
 def run_heads(
-    heads: PaStaNet, gate: RuleGate, scenes: Sequence[Scene], features: Sequence[Regions]
+    heads: PaStaNet,
+    gate: RuleGate,
+    scenes: Sequence[Scene],
+    features: Sequence[Regions],
+    attention: Float[np.ndarray, "pairs parts"] | None,
 ) -> Logits:
     """For the pairs of all scenes, one after another. Each scene must have a pair."""
     items, count = [], 0
     for scene, regions in zip(scenes, features, strict=True):
-        inputs = arrange(scene), regions._replace(parts=regions.parts[:, 0])
-        items += tiles(Item(*inputs, np.arange(count, count := count + len(scene.pairs))))
+        pairs = np.arange(count, count := count + len(scene.pairs))
+        layout = arrange(scene, None if attention is None else attention[pairs])
+        items += tiles(Item(layout, regions._replace(parts=regions.parts[:, 0]), pairs))
     capacity = _SMALL_ROW if len(items) == 1 and count <= _SMALL_ROW.pairs else _ROW
     members = assign_rows([Capacity.used_by(item.layout) for item in items], capacity)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -15,6 +15,8 @@ from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.inference.fusion import Scores
 from rbpasta_jax.inference.model import Model
 from rbpasta_jax.models.pastanet import Logits
+from rbpasta_jax.prior.network import LayoutLogits
+from tfds_hicodet.body import PARTS
 
 
 class Candidates(NamedTuple):
@@ -51,7 +53,8 @@ class Triplets:
     pairs: Int[np.ndarray, " rows"]
     slots: Int[np.ndarray, " rows"]  # the class's place among its object's
     classes: Int[np.ndarray, " rows"]
-    logits: Logits  # by pair
+    layout: LayoutLogits | None  # the prior's, by pair
+    logits: Logits | None  # the heads', by pair
     vectors: Float[np.ndarray, "things 2 width"] | None  # SigLIP's, of the photograph and the box
     # Of the factors so far:
     log_scores: dict[str, Float[np.ndarray, " rows"]] = dataclasses.field(default_factory=dict)
@@ -61,9 +64,13 @@ class Triplets:
         humans, objects = self.candidates.boxes[self.pairs].swapaxes(0, 1)
         images = self.candidates.images[self.pairs]
         unscored = Predictions(images, self.classes, np.zeros(len(images), "f"), humans, objects)
-        attention = expit(self.logits.attention)[self.pairs]
-        return Scores(unscored, self.log_scores, self.weights, attention)
+        return Scores(unscored, self.log_scores, self.weights, self.attention[self.pairs])
 
-    def predictions(self) -> Predictions:
-        weights = self.model.fusion or self.weights
-        return self.scores().fuse(weights, self.model.gain(weights))
+    @property
+    def attention(self) -> Float[np.ndarray, "pairs parts"]:
+        """Before any rule."""
+        if self.logits or self.layout:
+            return expit(
+                self.logits.attention if self.logits else cast(LayoutLogits, self.layout).parts
+            )
+        return np.zeros((len(self.candidates.images), len(PARTS)), np.float32)

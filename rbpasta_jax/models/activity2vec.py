@@ -79,7 +79,9 @@ class Activity2Vec(nnx.Module):
             summary += self.rivals(summary, links)
         hidden = nnx.relu(part[..., :wide] + thing[:, :, None, :wide]) + summary[:, :, None]
         hidden = nnx.relu(self.attention_hidden(dropout(hidden, self.dropout, rngs)))
-        attention_logits = self.attention_output(hidden)[..., 0].astype(jnp.float32)
+        attention_logits = (
+            self.attention_output(hidden)[..., 0].astype(jnp.float32) + links.attention
+        )
 
         person = self.person_context(jnp.concatenate([regions.person, regions.scene], axis=-1))
         context = per_pair(person, links.person) + self.union_context(regions.union)

@@ -13,7 +13,7 @@ from rbpasta_jax.models.activity2vec import WordVectors
 from rbpasta_jax.models.pastanet import PaStaNet
 from rbpasta_jax.models.regions import RegionEncoder
 from rbpasta_jax.pretrained.backbones import load_backbone, load_last_stage
-from rbpasta_jax.pretrained.hub import weights_fingerprint
+from rbpasta_jax.pretrained.hub import RANDOM, model_folder, weights_fingerprint
 from tfds_hicodet.vocabulary import Vocabulary
 
 PRETRAINED = "pretrained"
@@ -29,16 +29,22 @@ class Network(nnx.Module):
 register.backbone(PRETRAINED)(load_backbone)
 
 
-def load_encoder(backbone: settings.Backbone, dtype: Any) -> RegionEncoder:
+def load_encoder(backbone: settings.Backbone, dtype: Any) -> RegionEncoder | None:
+    if backbone.kind == PRETRAINED and not backbone.name:
+        return None
+    if backbone.kind == PRETRAINED and backbone.name != RANDOM:
+        model_folder(backbone.name, option="backbone.name")
     count = 2 if backbone.crop_stages else 0
     stages = [load_last_stage(backbone.name, dtype=dtype) for _ in range(count)]
+    if backbone.kind == PRETRAINED and not backbone.trainable:  # this form cannot be saved
+        return RegionEncoder(load_backbone(backbone.name, dtype=dtype, trainable=False), *stages)
     return RegionEncoder(register.backbone[backbone.kind].make(backbone.name, dtype=dtype), *stages)
 
 
-def backbone_fingerprint(backbone: settings.Backbone, encoder: RegionEncoder) -> str:
+def backbone_fingerprint(backbone: settings.Backbone, encoder: RegionEncoder | None) -> str:
     """Of its weights as they are loaded, before any training."""
     if backbone.kind == PRETRAINED:
-        return weights_fingerprint(backbone.name)
+        return backbone.name and weights_fingerprint(backbone.name)
     digest = hashlib.sha256(backbone.kind.encode())
     for array in jax.tree.leaves(encoder):
         digest.update(np.asarray(array).tobytes())
@@ -61,10 +67,16 @@ def new_heads(
     options: settings.Settings,
     vocabulary: Vocabulary,
     class_counts: Int[np.ndarray, " classes"],
-    encoder: RegionEncoder,
+    encoder: RegionEncoder | None,
     words: WordVectors | None,
 ) -> PaStaNet:
     dtype = cluster.compute_dtype(options.model.dtype, pretrained=False)
     return PaStaNet(
-        options.model, vocabulary, class_counts, encoder.channels, words, dtype, options.seed
+        options.model,
+        vocabulary,
+        class_counts,
+        encoder.channels if encoder else (1, 1),
+        words,
+        dtype,
+        options.seed,
     )

@@ -21,12 +21,6 @@ TOKENIZER_CONFIG = "tokenizer_config.json"
 FILES = (*hub.MODEL_FILES, text.TOKENIZER, TOKENIZER_CONFIG)
 
 
-def check(source: hub.Source) -> None:
-    """Fetches the model if need be, and refuses one that lacks either tower."""
-    read_config(source, "siglip")
-    hub.model_folder(source, FILES)
-
-
 class ImageTower(nnx.Module):
     """The ViT and its pooling head, whose attention can be confined to a region."""
 
@@ -51,7 +45,12 @@ class ImageTower(nnx.Module):
         self, images: UInt8[Array, "b side side 3"], coverage: Float[Array, "b regions patches"]
     ) -> Float[Array, "b regions width"]:
         """Unit vectors. A region that covers all patches alike gets the published embedding."""
-        patches = jax.lax.collapse(self.trunk(images), 1, 3)
+        return self.pool(self.trunk(images), coverage)
+
+    def pool(
+        self, maps: Float[Array, "b cells cells width"], coverage: Float[Array, "b regions patches"]
+    ) -> Float[Array, "b regions width"]:
+        patches = jax.lax.collapse(maps, 1, 3)
         probes = jnp.broadcast_to(self.probe[...], (*coverage.shape[:2], patches.shape[-1]))
         x = self.attention(Tokens(probes), Tokens(patches), bias=jnp.log(coverage))
         return unit(x + self.down(ACTIVATIONS[self.activation](self.up(self.norm(x)))))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Float
 
 from rbpasta_jax.data.layout import AnyArray
+from rbpasta_jax.data.parts import MIRRORED_PART
 
 Weights = Mapping[str, AnyArray]
 FEATURES, WIDTH = 19, 256
@@ -28,7 +29,10 @@ def layout_logits(
     hidden = _features(boxes) @ weights["input"] + objects
     hidden = hidden.clip(0) @ weights["hidden"] + weights["hidden_bias"]
     hidden = hidden.clip(0)
-    return LayoutLogits(*(hidden @ weights[n] + weights[f"{n}_bias"] for n in LayoutLogits._fields))
+    logits = LayoutLogits(
+        *(hidden @ weights[n] + weights[f"{n}_bias"] for n in LayoutLogits._fields)
+    )
+    return logits._replace(parts=(logits.parts + logits.parts[:, MIRRORED_PART]) / 2)
 
 
 def _features(boxes: Float[AnyArray, "pairs 2 4"]) -> Float[AnyArray, "pairs 19"]:

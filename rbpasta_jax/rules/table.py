@@ -49,13 +49,17 @@ def load_table(
     file_or_name: PathLike, vocabulary: Vocabulary
 ) -> Float[np.ndarray, "classes parts"]:
     """A class takes its own row, or else its verb's `*` row, or else all ones."""
+    return table_and_gaps(file_or_name, vocabulary)[0]
+
+
+def table_and_gaps(
+    file_or_name: PathLike, vocabulary: Vocabulary
+) -> tuple[Float[np.ndarray, "classes parts"], Bool[np.ndarray, " classes"]]:
+    """Also which classes the file has no row for."""
     rules = {} if file_or_name == "none" else _read_rules(file_or_name, vocabulary)
-    ones = np.ones(len(PARTS))
-    rows = [
-        rules.get((verb, thing), rules.get((verb, ANY_OBJECT), ones))
-        for verb, thing in vocabulary.class_names
-    ]
-    return np.array(rows, np.float32).reshape(-1, len(PARTS))
+    rows = [rules.get(name, rules.get((name[0], ANY_OBJECT))) for name in vocabulary.class_names]
+    table = [np.ones(len(PARTS)) if row is None else row for row in rows]
+    return np.array(table, np.float32), np.array([row is None for row in rows])
 
 
 def has_rule(table: Float[np.ndarray, "classes parts"]) -> Bool[np.ndarray, " classes"]:

@@ -1,9 +1,11 @@
 """After training: fit the fusion on validation, then score the test split."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from rbpasta_jax.evaluation.mean_ap import SETTINGS, match
 from rbpasta_jax.evaluation.part_states import PersonStates, evaluate_part_states
@@ -14,6 +16,7 @@ from rbpasta_jax.inference.model import Model
 from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.results import Results
 from rbpasta_jax.rules.table import has_rule
+from rbpasta_jax.training.calibration import calibrate
 from rbpasta_jax.training.checkpoints import History
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.scoring import measure, score
@@ -54,18 +57,24 @@ def assess(
     labels, test, options = experiment.labels, experiment.test_split, experiment.settings
     vocabulary, images = pipeline.model.vocabulary, range(len(test.records))
     validated = score(pipeline, experiment.train_split, labels.validation)
-    own = weights = _fit(experiment, validated.batches)
+    model, checked = pipeline.model, validated.batches
+    own = weights = _fit(experiment, model, checked)
+    pipeline = pipeline.changed(fusion=own, calibration=_calibrate(experiment, model, checked, own))
+    model, truth = pipeline.model, Truth.from_records(test.records, vocabulary)
     if external:
-        joined = [fusion.with_external(batch, external[0]) for batch in validated.batches]
-        weights = _fit(experiment, joined) if len(external[0].scores) else None
-    truth, pipeline = Truth.from_records(test.records, vocabulary), pipeline.changed(fusion=own)
+        joined = [fusion.with_external(batch, external[0]) for batch in checked]
+        weights = (
+            _fit(experiment, dataclasses.replace(model, fusion=None), joined)
+            if len(external[0].scores)
+            else None
+        )
 
     def tested(pipeline: Pipeline) -> tuple[list[fusion.Scores], np.ndarray]:
         batches, _, cut = score(pipeline, test, images)
         return [fusion.with_external(b, external[1]) if external else b for b in batches], cut
 
     def metric(batches: list[fusion.Scores], weights: fusion.Weights) -> Any:
-        return measure(batches, truth, weights, pipeline.model.gain(weights), experiment.unseen)
+        return measure(model, batches, truth, weights, experiment.unseen)
 
     batches, cut = tested(pipeline)
     defaults = batches[0].defaults if batches else {}
@@ -74,13 +83,19 @@ def assess(
         ones = pipeline.changed(rules=np.ones_like(pipeline.model.rules))
         unruled = metric(tested(ones)[0], weights).compute()
     if labels.validation:
-        validation = _headline(measure(validated.batches, labels.validation_truth, own).compute())
+        validation = _headline(measure(model, checked, labels.validation_truth).compute())
     if labels.has_states and validated.people:
         people = PersonStates(*map(np.concatenate, zip(*validated.people, strict=True)))
         records = [experiment.train_split.records[image] for image in labels.validation]
         part_states = evaluate_part_states(people, records, vocabulary)
     fused, pieces = metric(batches, weights), fusion.pieces(defaults)
-    return pipeline.model, Results(
+    untrained = None
+    if (before := experiment.untrained).model.layout:
+        known = score(before, test, images).batches
+        untrained = measure(before.model, known, truth, unseen=experiment.unseen).compute()
+    return model, Results(
+        untrained=untrained,
+        threshold=model.threshold,
         test=fused.compute(),
         predictions=Predictions.concatenate(fused.batches),
         truth=truth,
@@ -110,14 +125,40 @@ def _headline(metrics: dict[str, Any]) -> dict[str, Any]:
     return {setting: metrics[setting] for setting in SETTINGS}
 
 
-def _fit(experiment: Experiment, batches: Sequence[fusion.Scores]) -> dict[str, float] | None:
+def _fit(
+    experiment: Experiment, model: Model, batches: Sequence[fusion.Scores]
+) -> dict[str, float] | None:
+    known = _validated(experiment, model, batches) if experiment.settings.fusion.fit else None
+    return fusion.fit_weights(batches[0].defaults, *known) if known else None
+
+
+def _calibrate(
+    experiment: Experiment,
+    model: Model,
+    batches: Sequence[fusion.Scores],
+    weights: fusion.Weights | None,
+) -> fusion.Calibration | None:
+    if not experiment.settings.fusion.calibrate or not (
+        known := _validated(experiment, dataclasses.replace(model, fusion=weights), batches)
+    ):
+        return model.calibration
+    totals, pairs = (
+        fusion.log_total(known[0], weights or batches[0].defaults),
+        experiment.labels.validation_truth.classes,
+    )
+    return calibrate(totals, known[1], len(pairs), model.calibration)
+
+
+def _validated(
+    experiment: Experiment, model: Model, batches: Sequence[fusion.Scores]
+) -> tuple[fusion.Columns, Bool[np.ndarray, " rows"]] | None:
+    """The factors and hits that may be learned from."""
     # A few-shot run may not learn from the fully labelled validation images either.
-    if not (batches and experiment.settings.fusion.fit) or experiment.settings.data.pairs_per_verb:
+    if not batches or experiment.settings.data.pairs_per_verb:
         return None
-    truth, defaults = experiment.labels.validation_truth, batches[0].defaults
-    predictions = Predictions.concatenate(measure(batches, truth).batches)
+    predictions = Predictions.concatenate(map(model.predictions, batches))
     counted = ~np.isin(predictions.classes, experiment.unseen)
     columns = {
-        name: np.concatenate([b.columns[name] for b in batches])[counted] for name in defaults
+        n: np.concatenate([b.columns[n] for b in batches])[counted] for n in batches[0].columns
     }
-    return fusion.fit_weights(defaults, columns, match(predictions, truth)[counted])
+    return columns, match(predictions, experiment.labels.validation_truth)[counted]

@@ -1,10 +1,11 @@
 """Puts a run together: its inputs, its untrained Pipeline, and one or two phases of training."""
 
+import dataclasses
 import functools
+import hashlib
 import logging
 from typing import Any
 
-import numpy as np
 from clu import parameter_overview
 from etils import epath
 from flax import nnx
@@ -15,10 +16,8 @@ from rbpasta_jax.content import content_key
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.zero_shot import unseen_classes
+from rbpasta_jax.inference import knowledge
 from rbpasta_jax.inference.boxes import available_pose_model
-from rbpasta_jax.inference.cache import cached
-from rbpasta_jax.inference.captions import EmbedPhrases, captions_of
-from rbpasta_jax.inference.model import Model
 from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.models.gate import shuffle_rows
 from rbpasta_jax.models.network import (
@@ -29,10 +28,11 @@ from rbpasta_jax.models.network import (
     word_vectors,
 )
 from rbpasta_jax.models.weights import named_arrays
-from rbpasta_jax.pretrained import siglip
 from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
+from rbpasta_jax.prior import shipped
+from rbpasta_jax.prior.neighbours import with_borrowed_rules
 from rbpasta_jax.rules.per_image import load_image_rules
-from rbpasta_jax.rules.table import load_table
+from rbpasta_jax.rules.table import table_and_gaps
 from rbpasta_jax.settings import Data, Settings
 from rbpasta_jax.training import preemption, workdir
 from rbpasta_jax.training.batches import Batches
@@ -40,10 +40,13 @@ from rbpasta_jax.training.checkpoints import History
 from rbpasta_jax.training.labels import read_labels
 from rbpasta_jax.training.loop import Phase, train_phase
 from rbpasta_jax.training.losses import PRETRAINING_LOSSES
-from rbpasta_jax.training.rows import Rows, training_scenes
+from rbpasta_jax.training.open_correction import fit_correction
+from rbpasta_jax.training.prior import layout_for, trust
+from rbpasta_jax.training.rows import Example, Rows, training_examples
 from rbpasta_jax.training.scoring import measure, score
 from rbpasta_jax.training.splits import Split, open_dataset
 from tfds_hicodet.dataset import Dataset
+from tfds_hicodet.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +57,7 @@ class Inputs:
     def __init__(self) -> None:
         self._dataset, self.split = functools.cache(open_dataset), functools.cache(Split)
         self.table, self.image_rules = (
-            functools.cache(load_table),
+            functools.cache(table_and_gaps),
             functools.cache(load_image_rules),
         )
         self.unseen, self.encoder = functools.cache(unseen_classes), functools.cache(load_encoder)
@@ -88,7 +91,10 @@ class Experiment:
         vocabulary, records = self.dataset.vocabulary, self.train_split.records
         self.unseen = inputs.unseen(data.unseen, vocabulary) if data.unseen else ()
         self.labels = read_labels(records, vocabulary, data, self.unseen, settings.seed)
-        table, names = inputs.table(rules.table, vocabulary), tuple(r.name for r in records)
+        (table, missing), names = (
+            inputs.table(rules.table, vocabulary),
+            tuple(r.name for r in records),
+        )
         self._image_rules = (
             inputs.image_rules(rules.per_image, vocabulary, names) if rules.per_image else {}
         )
@@ -101,19 +107,22 @@ class Experiment:
         for name in settings.train.losses:
             register.loss[name]
         encoder = inputs.encoder(settings.backbone, cluster.compute_dtype(settings.model.dtype))
-        tables: dict[str, np.ndarray] = {}
         cache = cache_dir(data)
-        if caption_model := settings.fusion.caption_model:
-            siglip.check(caption_model)
-            vectors = cached(EmbedPhrases(caption_model), captions_of(vocabulary), cache)
-            tables["captions"] = np.concatenate(vectors)
+        embed = knowledge.embedder(settings, cache)
+        if embed and rules.table == "body_parts" and rules.borrow:
+            table = with_borrowed_rules(table, missing, vocabulary, embed)
+        table = shuffle_rows(table, settings.seed) if rules.shuffle else table
+        has_layout = "layout" in settings.fusion.factors
+        if settings.train.correct_prior and not has_layout:
+            raise InputError("train.correct_prior needs the layout prior in fusion.factors.")
+        layout = layout_for(records, self.labels, vocabulary, cache) if has_layout else None
+        model = knowledge.informed_model(settings, vocabulary, table, embed, layout)
         counts = migrations.counts_for_scarcity(self.labels.class_counts, vocabulary, stored)
         words = word_vectors(settings.model.language, vocabulary)
-        heads = new_heads(settings, vocabulary, counts, encoder, words)
-        table = shuffle_rows(table, settings.seed) if rules.shuffle else table
+        self._heads = new_heads(settings, vocabulary, counts, encoder, words)
         self.settings, shared = settings, settings.train.pretrain_dir
         self.pretraining = workdir.absolute(shared) if shared else None
-        self.untrained = Pipeline(Model(settings, vocabulary, table, tables, heads, encoder), cache)
+        self.untrained = Pipeline(dataclasses.replace(model, encoder=encoder), cache)
 
     def identity(self, *, with_rules: bool = True) -> dict[str, Any]:
         """Everything that shapes the trained weights."""
@@ -123,9 +132,10 @@ class Experiment:
             "vocabulary": content_key(**model.vocabulary.to_json()),
             **workdir.settings_that_matter(self.settings),
             "training data": self.dataset.fingerprint("train"),
-            "detector": "" if split.has_detections else self.untrained.find_boxes.identity(),
+            "detector": "" if split.has_detections else self._detector_identity(),
             "poses": "" if split.has_poses else pose and weights_fingerprint(pose),
             workdir.POSE_MODEL: None if split.has_poses and self.test_split.has_poses else pose,
+            "prior": self._prior_identity(),
             "withheld classes": sorted(map(int, self.unseen)),
             "backbone": backbone_fingerprint(self.settings.backbone, model.encoder),
             "rule table": content_key(table=model.rules.tolist()),
@@ -133,13 +143,47 @@ class Experiment:
         }
         return {key: value for key, value in identity.items() if with_rules or "rule" not in key}
 
+    def _prior_identity(self) -> str:
+        """The factors before training are free to change, unless training builds on them."""
+        model, fusion = self.untrained.model, self.settings.fusion
+        layout = {
+            name: hashlib.sha256(own.tobytes()).hexdigest()
+            for name, own in shipped.layout_weights().items()
+        }
+        captions = fusion.caption_model and weights_fingerprint(fusion.caption_model)
+        built_on = [
+            fusion._replace(fit=False, calibrate=False, external="", caption_model=captions)
+        ]
+        return (
+            content_key(layout=layout, factors=built_on * self.settings.train.correct_prior)
+            if model.layout
+            else ""
+        )
+
+    def _detector_identity(self) -> list[Any]:
+        finder, name = self.untrained.finder, self.settings.detector.open
+        return finder.closed.identity() + (
+            [weights_fingerprint(name)] if finder.open_objects else []
+        )
+
     @functools.cached_property
-    def _scenes(self) -> dict[int, Any]:
-        return training_scenes(self.untrained, self.train_split, self.labels)
+    def _start(self) -> Pipeline:
+        """With what labels teach apart from the heads, which are still as they begin."""
+        pipeline, split, labels = self.untrained, self.train_split, self.labels
+        vocabulary, tables = pipeline.model.vocabulary, dict(pipeline.model.tables)
+        if self.settings.train.correct_prior:
+            tables["trust"] = trust(labels.class_counts, vocabulary)
+        if not split.has_detections and pipeline.finder.open_objects:
+            tables["open_correction"] = fit_correction(pipeline.finder, split, labels, vocabulary)
+        return pipeline.changed(tables=tables, heads=self._heads)
+
+    @functools.cached_property
+    def _examples(self) -> dict[int, Example]:
+        return training_examples(self._start, self.train_split, self.labels)
 
     def network(self) -> Network:
-        model = self.untrained.model
-        return Network(model.heads, model.encoder if self.settings.backbone.trainable else None)
+        is_trained = self.settings.backbone.trainable
+        return Network(self._heads, self.untrained.model.encoder if is_trained else None)
 
     def batches(self, *, with_rules: bool = True) -> Batches:
         model, options = self.untrained.model, self.settings
@@ -153,7 +197,7 @@ class Experiment:
             image_rules=self._image_rules if with_rules else {},
         )
         return Batches(
-            Rows(self.untrained, self.train_split, self._scenes, self.labels, labeller), options
+            Rows(self._start, self.train_split, self._examples, self.labels, labeller), options
         )
 
     def train(self, folder: epath.Path) -> tuple[Pipeline, History]:
@@ -167,7 +211,7 @@ class Experiment:
         log.info(
             "Training %s weights on %d images; %d more are for validation.",
             f"{parameter_overview.count_parameters(named_arrays(network, nnx.Param)):,.0f}",
-            len(self._scenes),
+            len(self._examples),
             len(self.labels.validation),
         )
         steps = train.pretrain_steps
@@ -199,9 +243,10 @@ class Experiment:
 
     def _with(self, network: Network) -> Pipeline:
         encoder = network.encoder or self.untrained.model.encoder
-        return self.untrained.changed(heads=network.heads, encoder=encoder)
+        return self._start.changed(heads=network.heads, encoder=encoder)
 
     def _validate(self, network: Network) -> dict[str, float | None]:
-        scored = score(self._with(network), self.train_split, self.labels.validation)
-        metrics = measure(scored.batches, self.labels.validation_truth).compute()
+        pipeline = self._with(network)
+        scored = score(pipeline, self.train_split, self.labels.validation)
+        metrics = measure(pipeline.model, scored.batches, self.labels.validation_truth).compute()
         return {f"validation_{name}": value for name, value in metrics["default"].items()}

@@ -19,6 +19,7 @@ class Labels(NamedTuple):
     withheld: dict[int, Pairs]  # only so that no candidate on them is taught as a negative
     class_counts: Int[np.ndarray, " classes"]
     has_states: bool
+    withholds: bool
     validation: list[int]
     validation_truth: Truth
 
@@ -47,6 +48,7 @@ def read_labels(
         withheld,
         np.bincount(truth.classes[visible], minlength=len(vocabulary.classes)),
         any(own.has_states.any() for own in pairs.values()),
+        bool(unseen or data.pairs_per_verb),
         validation,
         Truth.from_records([records[i] for i in validation], vocabulary).without(unseen),
     )

@@ -14,8 +14,10 @@ from rbpasta_jax.evaluation.part_states import PersonStates
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference.fusion import Scores, Weights
+from rbpasta_jax.inference.model import Model
 from rbpasta_jax.inference.pipeline import Pipeline
-from rbpasta_jax.inference.triplets import Triplets
+from rbpasta_jax.inference.triplets import Candidates
+from rbpasta_jax.models.pastanet import Logits
 from rbpasta_jax.training.splits import Split
 
 
@@ -38,7 +40,8 @@ def score(pipeline: Pipeline, split: Split, images: Sequence[int]) -> Scored:
         if triplets := pipeline.triplets(photographs, scenes):
             unscored, *rest = triplets.scores()
             own["batches"].append([list(unscored), *rest])
-            own["people"].append(list(_person_states(triplets)))
+            if triplets.logits:
+                own["people"].append(list(_person_states(triplets.candidates, triplets.logits)))
     hosts = cluster.gather(own)
     batches, people, cut = ([item for host in hosts for item in host[key]] for key in own)
     return Scored(
@@ -49,25 +52,24 @@ def score(pipeline: Pipeline, split: Split, images: Sequence[int]) -> Scored:
 
 
 def measure(
+    model: Model,
     batches: Sequence[Scores],
     truth: Truth,
     weights: Weights | None = None,
-    gain: float = 1,
     unseen: Sequence[int] = (),
 ) -> MeanAveragePrecision:
-    """Without `weights`, each factor has its default."""
+    """Without `weights`, the model's own are used."""
     of = functools.partial(
         MeanAveragePrecision.from_model_output, truth=truth, unseen=unseen or None
     )
     metric = of(predictions=Predictions.concatenate([]))
     for batch in batches:
-        metric = metric.merge(of(predictions=batch.fuse(weights or batch.defaults, gain)))
+        metric = metric.merge(of(predictions=model.predictions(batch, weights)))
     return metric
 
 
-def _person_states(triplets: Triplets) -> PersonStates:
+def _person_states(candidates: Candidates, logits: Logits) -> PersonStates:
     """A person is in a state as surely as in the likeliest of their interactions."""
-    candidates, logits = triplets.candidates, triplets.logits
     pair_scores = expit(logits.interactiveness) * candidates.detector_scores.prod(1)
     _, firsts = np.unique(candidates.members[:, 0], return_index=True)
     scores = np.maximum.reduceat(expit(logits.states) * pair_scores[:, None], firsts)

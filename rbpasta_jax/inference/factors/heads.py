@@ -10,8 +10,8 @@ from rbpasta_jax.models.pastanet import PART_STREAM
 
 
 @register.factor(PART_STREAM, weight=0.5)
-def parts(triplets: Triplets) -> Float[np.ndarray, " rows"]:
-    return _streams(triplets)[PART_STREAM]
+def parts(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
+    return _streams(triplets).get(PART_STREAM)
 
 
 @register.factor("instance", weight=0.5)
@@ -20,15 +20,24 @@ def instance(triplets: Triplets) -> dict[str, Float[np.ndarray, " rows"]]:
 
 
 @register.factor("interactiveness", weight=0.25)
-def interactiveness(triplets: Triplets) -> Float[np.ndarray, " rows"]:
-    return log_expit(triplets.logits.interactiveness)[triplets.pairs]
+def interactiveness(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
+    return log_expit(triplets.logits.interactiveness)[triplets.pairs] if triplets.logits else None
 
 
 @register.factor("evidence")
-def evidence(triplets: Triplets) -> Float[np.ndarray, " rows"]:
+def evidence(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
+    if triplets.logits is None:
+        return None
     return np.asarray(triplets.logits.evidence)[triplets.pairs, triplets.slots]
 
 
 def _streams(triplets: Triplets) -> dict[str, Float[np.ndarray, " rows"]]:
-    streams = triplets.logits.streams
-    return {name: log_expit(own[triplets.pairs, triplets.slots]) for name, own in streams.items()}
+    streams = triplets.logits.streams if triplets.logits else {}
+    logits = {
+        name: np.asarray(own)[triplets.pairs, triplets.slots] for name, own in streams.items()
+    }
+    if not triplets.model.settings.train.correct_prior:
+        return {name: log_expit(own) for name, own in logits.items()}
+    # A correction is in the units of the calibrated logit, and counts as far as examples allow.
+    trust = triplets.model.tables["trust"][triplets.classes] if logits else 0
+    return {name: trust * own for name, own in logits.items()}

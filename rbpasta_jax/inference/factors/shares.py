@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from rbpasta_jax import register
-from rbpasta_jax.inference.fusion import RULED, product
+from rbpasta_jax.inference.fusion import RULED, log_total, squeezed
 from rbpasta_jax.inference.triplets import Triplets
 
 
@@ -32,7 +32,7 @@ def verb_share(triplets: Triplets) -> Float[np.ndarray, " rows"]:
 def _scores_without(triplets: Triplets, *factors: str) -> Float[np.ndarray, " rows"]:
     left_out = ("share", "verb_share", *factors)
     weights = {name: weight for name, weight in triplets.weights.items() if name not in left_out}
-    return product(triplets.log_scores, weights).astype(np.float64)
+    return np.exp(squeezed(log_total(triplets.log_scores, weights)), dtype=np.float64)
 
 
 def _total(

@@ -1,0 +1,16 @@
+"""How likely the verb is where two boxes lie so, by HICO-DET's annotations."""
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import log_expit
+
+from rbpasta_jax import register
+from rbpasta_jax.inference.triplets import Triplets
+
+
+@register.factor("layout", weight=0.8)
+def layout(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
+    if triplets.layout is None:
+        return None
+    mixtures = triplets.model.tables["verb_mixtures"][triplets.classes]
+    return np.einsum("rv,rv->r", log_expit(triplets.layout.verbs)[triplets.pairs], mixtures)

@@ -1,0 +1,82 @@
+"""The model before any example: names, rules and HICO-DET's layouts, for any vocabulary."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+
+from rbpasta_jax.configs import fast
+from rbpasta_jax.data.folders import cache_dir
+from rbpasta_jax.inference.cache import cached
+from rbpasta_jax.inference.captions import EmbedPhrases
+from rbpasta_jax.inference.fusion import Calibration
+from rbpasta_jax.inference.model import Model
+from rbpasta_jax.prior import neighbours, phrases, shipped
+from rbpasta_jax.rules.table import table_and_gaps
+from rbpasta_jax.settings import Settings
+from tfds_hicodet import hico
+from tfds_hicodet.files import PathLike
+from tfds_hicodet.vocabulary import Vocabulary
+
+# Fitted on the training photographs of the two sets in docs/results.md.
+CALIBRATION = Calibration(slope=0.5, offset=2.0, threshold=0.25)
+
+
+def built_in_model(
+    find: Sequence[str] = (),
+    rules: PathLike | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Model:
+    """`fast` with nothing trained. The rows of `rules` replace the shipped ones."""
+    settings = Settings.of(fast.get_config()).changed({"backbone.name": "", "detector.pose": ""})
+    settings, vocabulary = settings.changed(options or {}), phrases.vocabulary_of(find)
+    table, missing = table_and_gaps("body_parts", vocabulary)
+    if rules:
+        own, gaps = table_and_gaps(rules, vocabulary)
+        table, missing = np.where(gaps[:, None], table, own), missing & gaps
+    embed = embedder(settings, cache_dir())
+    if embed:
+        table = neighbours.with_borrowed_rules(table, missing, vocabulary, embed)
+    return informed_model(settings, vocabulary, table, embed, shipped.layout_weights())
+
+
+def embedder(settings: Settings, cache: epath.Path) -> neighbours.Embed | None:
+    if not settings.fusion.caption_model:
+        return None
+    stage = EmbedPhrases(settings.fusion.caption_model)
+    known = dict(shipped.phrase_vectors(stage.fingerprint()))
+
+    def embed(texts: Sequence[str]) -> Float[np.ndarray, "phrases width"]:
+        new = [text for text in dict.fromkeys(texts) if text not in known]
+        known.update(zip(new, (vector for (vector,) in cached(stage, new, cache)), strict=True))
+        return np.stack([known[text] for text in texts])
+
+    return embed
+
+
+def informed_model(
+    settings: Settings,
+    vocabulary: Vocabulary,
+    rules: Float[np.ndarray, "classes parts"],
+    embed: neighbours.Embed | None,
+    layout: Mapping[str, np.ndarray] | None,
+) -> Model:
+    """With the tables that its factors read."""
+    tables = {}
+    if embed:
+        captions = phrases.captions_of(vocabulary)
+        others = sorted({*phrases.captions_of(hico.vocabulary())} - {*captions})
+        tables["captions"] = embed(captions)
+        if others and settings.fusion.other_captions:
+            tables["other_captions"] = embed(others).astype(np.float16)
+    if layout:
+        objects = {
+            name: row
+            for row, name in enumerate(hico.vocabulary().objects)
+            if layout["seen"][row].any()
+        }
+        tables |= {f"layout.{name}": array for name, array in layout.items()}
+        tables["object_rows"] = np.array([objects.get(name, -1) for name in vocabulary.objects])
+        tables["verb_mixtures"] = neighbours.verb_mixtures(rules, layout["seen"], vocabulary, embed)
+    return Model(settings, vocabulary, rules, tables, calibration=CALIBRATION if layout else None)

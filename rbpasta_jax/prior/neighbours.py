@@ -1,0 +1,85 @@
+"""How a class that HICO-DET lacks borrows from those that are near it, by name and by rule."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.special import softmax
+
+from rbpasta_jax.prior.phrases import captions_of, verb_phrase
+from rbpasta_jax.rules.table import has_rule, load_table
+from tfds_hicodet import hico
+from tfds_hicodet.vocabulary import NO_INTERACTION, Vocabulary
+
+Embed = Callable[[Sequence[str]], Float[np.ndarray, "phrases width"]]
+Table = Float[np.ndarray, "classes parts"]
+_TEMPERATURE = 0.1  # of a sum of two cosines
+_RULE_WEIGHT = 0.3  # for each unit of difference in one part's weight
+_NAMES_SHOWN = 10
+
+log = logging.getLogger(__name__)
+
+
+def with_borrowed_rules(
+    rules: Table, missing: Bool[np.ndarray, " classes"], vocabulary: Vocabulary, embed: Embed
+) -> Table:
+    """Gives the `missing` classes the mean rule of their neighbours, and says so."""
+    rows = np.flatnonzero(missing & [verb != NO_INTERACTION for verb, _ in vocabulary.class_names])
+    if not rows.size:
+        return rules
+    known, rules, names = hico.vocabulary(), rules.copy(), vocabulary.class_names
+    shares = softmax(_likeness(vocabulary, rows, embed) / _TEMPERATURE, 1)
+    rules[rows] = (shares @ load_table("body_parts", known)).round(2)
+    by_verb = shares @ np.eye(len(known.verbs))[known.class_table[:, 0]]
+    for row, own in zip(rows[:_NAMES_SHOWN], by_verb, strict=False):
+        nearest = ", ".join(known.verbs[verb] for verb in np.argsort(-own)[:3])
+        log.warning("%s has no rule, so it takes one from: %s.", " ".join(names[row]), nearest)
+    if len(rows) > _NAMES_SHOWN:
+        log.warning("So do %d more classes.", len(rows) - _NAMES_SHOWN)
+    return rules
+
+
+def verb_mixtures(
+    rules: Table,
+    seen: Bool[np.ndarray, "objects verbs"],
+    vocabulary: Vocabulary,
+    embed: Embed | None,
+) -> Float[np.ndarray, "classes verbs"]:
+    """Each class as the layout prior's verbs: its own if the prior has `seen` it."""
+    known = hico.vocabulary()
+    (verbs, objects), one_hot = known.class_table.T, np.eye(len(known.verbs), dtype=np.float32)
+    taught = {verb: index for index, verb in enumerate(known.verbs) if seen[:, index].any()}
+    own = np.array([taught.get(verb, -1) for verb, _ in vocabulary.class_names])
+    mixtures, rows = one_hot[own], np.flatnonzero(own < 0)
+    if rows.size:
+        theirs = load_table("body_parts", known)
+        distances = np.stack([np.abs(rule - theirs).sum(1) for rule in rules[rows]])
+        likeness = _likeness(vocabulary, rows, embed) - 1e3 * ~seen[objects, verbs]
+        likeness -= _RULE_WEIGHT * has_rule(rules[rows])[:, None] * distances
+        mixtures[rows] = softmax(likeness / _TEMPERATURE, 1) @ one_hot[verbs]
+    return mixtures
+
+
+def _likeness(
+    vocabulary: Vocabulary, rows: np.ndarray, embed: Embed | None
+) -> Float[np.ndarray, "rows known"]:
+    known = hico.vocabulary()
+    idle = 1e3 * (known.class_table[:, 0] == known.verbs.index(NO_INTERACTION))
+    if embed is None:  # then only sharing an object makes two names alike
+        ours, theirs = (np.array(own.class_names)[:, 1] for own in (vocabulary, known))
+        return 0.3 * (ours[rows, None] == theirs) - idle
+
+    def cosines(phrases: Callable[[Vocabulary], list[str]]) -> Float[np.ndarray, "rows known"]:
+        ours, theirs = embed(np.array(phrases(vocabulary))[rows].tolist()), embed(phrases(known))
+        centre = theirs.mean(0)  # all phrases are much alike before it is taken off
+        ours, theirs = (
+            x / np.linalg.norm(x, axis=1, keepdims=True) for x in (ours - centre, theirs - centre)
+        )
+        return ours @ theirs.T
+
+    return (
+        cosines(captions_of)
+        + cosines(lambda own: [verb_phrase(v) for v, _ in own.class_names])
+        - idle
+    )

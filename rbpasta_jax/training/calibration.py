@@ -1,0 +1,39 @@
+"""Fits scores to probabilities on photographs that training has not seen."""
+
+import numpy as np
+import scipy.optimize
+from jaxtyping import Bool, Float
+from scipy.special import expit, log_expit
+
+from rbpasta_jax.inference.fusion import Calibration
+
+_FEWEST_HITS = 20
+_PULL = np.array([50.0, 1.0])  # of the slope and the offset towards the default's
+_UNINFORMED = Calibration(slope=1.0, offset=2.0, threshold=0.25)
+
+
+def calibrate(
+    totals: Float[np.ndarray, " rows"],
+    hits: Bool[np.ndarray, " rows"],
+    true_pairs: int,
+    default: Calibration | None,
+) -> Calibration | None:
+    """Platt's scaling. With too few hits, or too few misses, the default stays."""
+    if min(hits.sum(), (~hits).sum()) < _FEWEST_HITS:
+        return default
+    start = np.array((default or _UNINFORMED)[:2])
+
+    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, moved = parameters[0] * totals.astype(float) + parameters[1], parameters - start
+        errors = expit(logits) - hits
+        loss = -log_expit(np.where(hits, logits, -logits)).sum() + _PULL @ moved**2 / 2
+        return loss, np.array([errors @ totals, errors.sum()]) + _PULL * moved
+
+    bounds = [(0.05, 10), (None, None)]
+    slope, offset = (
+        scipy.optimize.minimize(objective, start, jac=True, bounds=bounds).x.round(3).tolist()
+    )
+    # For calibrated scores the threshold of the best F1 is half of that F1, which is the steadier.
+    found = hits[np.argsort(-totals, kind="stable")].cumsum()
+    best = (2 * found / (np.arange(1, len(hits) + 1) + true_pairs)).max()
+    return Calibration(slope, offset, round(max(float(best) / 2, 0.1), 2))
