@@ -73,6 +73,7 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
         if not options["fusion.caption_model"]:
             fusion.pop("caption", None)
         stored = stored | {"fusion": fusion, "weights_sha256": None, "calibration": None}
+        stored["open_detector_fingerprint"] = ""
         if options["model.dtype"] == "auto":  # which then meant float32 on every CPU
             options["model.dtype"] = "float32"
     return stored | {"config": options}

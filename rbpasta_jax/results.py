@@ -27,8 +27,8 @@ class Results:
     photograph: Callable[[int], Photograph]  # of a test image
     rules: Float[np.ndarray, "classes parts"]
     without_rules: Measured | None  # the same weights under a table of ones
-    untrained: Measured | None = None  # the same Pipeline before any training
-    untrained_predictions: Predictions | None = None  # give that figure its interval in a study
+    untrained: Measured | None  # the same Pipeline before any training
+    untrained_predictions: Predictions | None  # give that figure its interval in a study
     # The rest is in metrics.json too, which docs/training.md explains.
     validation: Measured | None
     part_states: Measured | None
@@ -39,7 +39,7 @@ class Results:
     synthetic: bool
     pairs_trained_on: list[int]
     history: list[dict[str, Any]]
-    threshold: float = 0.5  # the model's suggested one
+    threshold: float  # the model's suggested one
 
     @functools.cached_property
     def diagnosis(self) -> Diagnosis:

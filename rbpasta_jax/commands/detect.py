@@ -15,6 +15,7 @@ from rbpasta_jax.pretrained.cpu import tune_cpu
 from rbpasta_jax.settings import Settings
 from tfds_hicodet import files
 from tfds_hicodet.errors import InputError
+from tfds_hicodet.names import normalise
 from tfds_hicodet.records import Poses
 from tfds_hicodet.vocabulary import PERSON
 
@@ -32,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--size", type=int, default=_DEFAULTS.size, help="short side that the detector sees" + shown
     )
+    add("--objects", nargs="+", default=[], metavar="NAME", help="to find besides the detector's")
+    add("--open-detector", default=_DEFAULTS.open, help="an OWL-ViT's, for those" + shown)
     add("--threshold", type=float, default=0.2, help="lowest score kept" + shown)
     add("--stored-pixels", action="store_true", help="ignore the EXIF orientation")
 
@@ -67,14 +70,21 @@ def _describe(
 
     from rbpasta_jax import cluster
     from rbpasta_jax.data.folders import keep_compiled
-    from rbpasta_jax.inference.boxes import FindBoxes, FindPoses, named
+    from rbpasta_jax.inference.boxes import FindPoses
     from rbpasta_jax.inference.cache import cached
+    from rbpasta_jax.inference.finding import Finder
 
     keep_compiled()
-    options = _DEFAULTS._replace(name=arguments.detector, size=arguments.size)
+    options = _DEFAULTS._replace(
+        name=arguments.detector, size=arguments.size, open=arguments.open_detector
+    )
     dtype, root = cluster.compute_dtype("auto"), epath.Path(progress)
-    find, pose = FindBoxes(options, arguments.threshold, dtype), FindPoses(arguments.pose, dtype)
-    labels = find.network.labels
+    wanted = list(dict.fromkeys(map(normalise, arguments.objects)))
+    find, pose = (
+        Finder(wanted, options, arguments.threshold, dtype, root),
+        FindPoses(arguments.pose, dtype),
+    )
+    labels = [*find.labels, *(name for name in wanted if name not in find.labels)]
     if arguments.keypoints and PERSON not in labels:
         raise InputError(f"{arguments.detector} has no label {PERSON!r}, which --keypoints needs.")
     categories, entries = coco_writer.category_ids(labels), {}
@@ -82,11 +92,11 @@ def _describe(
     while chunk := dict(
         itertools.islice(photographs, _BATCHES_AT_A_TIME * cluster.rows_at_a_time())
     ):
-        for (name, photo), arrays in zip(
-            chunk.items(), cached(find, [*chunk.values()], root), strict=True
+        for (name, photo), found in zip(
+            chunk.items(), find([*chunk.values()], labels), strict=True
         ):
-            found = named(arrays, labels).clipped(photo.size)
-            entries[name] = {"detections": coco_writer.detection_entries(found, categories)}
+            found = found.clipped(photo.size)
+            entries[name] = {"detections": coco_writer.detection_entries(found, categories, labels)}
             if arguments.keypoints:
                 people = found.take(found.objects == labels.index(PERSON))
                 poses = Poses(*cached(pose, [(photo, people.boxes)], root)[0])

@@ -1,24 +1,23 @@
-"""`rbpasta export`: writes a trained model as a self-contained folder."""
+"""`rbpasta export`: writes a model as a self-contained folder."""
 
 import argparse
 import pathlib
 
-from rbpasta_jax.configuration import load_config
+from rbpasta_jax.commands import model_options
+from tfds_hicodet.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", required=True, help="a finished run")
     parser.add_argument("--output", required=True, type=pathlib.Path, help="a new or empty folder")
-    parser.add_argument("--config", help="the file that registers the model's own pieces, if any")
+    model_options.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rbpasta_jax.inference import saved_model
+    if arguments.workdir and arguments.find:
+        raise InputError("a trained model is exported whole. Give --find to `rbpasta predict`.")
+    model, output = model_options.load_predictor(arguments).model, arguments.output.expanduser()
     from rbpasta_jax.inference.export import export_model
 
-    if arguments.config:
-        load_config(arguments.config)
-    output = arguments.output.expanduser()
-    export_model(saved_model.load(arguments.workdir), output)
+    export_model(model, output)
     size = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
     print(f"Wrote {size / 1e6:,.1f} MB to {output}. Give it to `rbpasta predict` as --workdir.")

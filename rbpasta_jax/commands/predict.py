@@ -1,87 +1,122 @@
-"""`rbpasta predict`: finds interactions in photographs, and draws them."""
+"""`rbpasta predict`: finds interactions in photographs and video, and draws them."""
 
 import argparse
 import itertools
 import pathlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from rbpasta_jax.configuration import load_config
+from rbpasta_jax.commands import model_options
 from rbpasta_jax.detection.photographs import list_photographs
-from rbpasta_jax.inference.drawing import NOTHING_FOUND, shown_interactions
+from rbpasta_jax.inference.drawing import shown_interactions
 from rbpasta_jax.inference.interactions import TOP, Prediction
-from rbpasta_jax.inference.photograph import read_all
-from rbpasta_jax.pretrained.cpu import tune_cpu
+from rbpasta_jax.inference.photograph import Photograph, read_all
 from rbpasta_jax.reporting import prediction_files
+from rbpasta_jax.video import clips, outputs
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import check_outputs
 from tfds_hicodet.formats import coco_results
 
+if TYPE_CHECKING:
+    from rbpasta_jax.inference.predictor import Predictor
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default: %(default)s)"
-    add("images", nargs="+", help="photographs, and folders of them")
-    add("--workdir", required=True, help="a finished run, or an exported model")
+    add("images", nargs="+", help="photographs, folders of them, clips, and frames/%%04d.jpg")
     add("--output", required=True, type=pathlib.Path, help="folder for the lists and drawings")
     add("--top", type=int, default=TOP, help="most interactions listed a photograph" + default)
-    add("--no-drawings", action="store_true", help="write only the CSV and the JSON")
-    add("--detector-size", type=int, help="its short side (default: the run's)")
-    add("--detector", help="a DETR's name or folder (default: the run's)")
-    add("--pose", help="a ViTPose's name or folder, or '' for no poses (default: the run's)")
+    add("--threshold", type=float, help="least score listed (default: none; drawn: the model's)")
+    add("--no-drawings", action="store_true", help="write only the lists")
+    add("--label-studio", action="store_true", help="also write the answers as tasks to correct")
     add("--detections", help="COCO results to use in place of the detector")
     add("--keypoints", help="COCO results to use in place of the pose model")
     add("--numbering", choices=coco_results.NUMBERINGS, help="of the objects in --detections")
     add("--stored-pixels", action="store_true", help="ignore the EXIF orientation")
-    add("--config", help="the file that registers the model's own pieces, if it has any")
+    add("--fps", type=float, default=clips.FPS, help="frames scored a second of video" + default)
+    add("--frame-rate", type=float, default=clips.FRAME_RATE, help="of numbered frames" + default)
+    model_options.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    output = arguments.output.expanduser()
-    paths = _list_inputs(arguments, output)
+    output, draw = arguments.output.expanduser(), not arguments.no_drawings
+    videos, sources = clips.split_inputs(arguments.images)
+    _check(arguments, output, videos, sources)
+    paths = _list_photographs(sources)
     photographs = read_all(paths, upright=not arguments.stored_pixels)
-    if (first := next(photographs, None)) is None:
+    first = list(itertools.islice(photographs, 1))
+    if not (first or videos):
         raise InputError("no photograph could be read.")
-    photographs = itertools.chain([first], photographs)
+    predictor = model_options.load_predictor(
+        arguments, top=arguments.top, threshold=arguments.threshold
+    )
+    done = (
+        _predict(arguments, predictor, paths, itertools.chain(first, photographs)) if first else 0
+    )
+    if videos:
+        from rbpasta_jax.video.job import predict_clips
 
-    tune_cpu()
-    if arguments.config:
-        load_config(arguments.config)
-    from rbpasta_jax.inference.predictor import Predictor  # JAX loads after the quick checks
-
-    options = ("top", "detector_size", "detector", "pose")
-    predictor = Predictor(arguments.workdir, **{key: getattr(arguments, key) for key in options})
-    given, done = _given_boxes(arguments, list(paths), predictor.vocabulary.objects), 0
-    draw = not arguments.no_drawings
-    with prediction_files.prediction_writer(output, paths.values(), draw=draw) as write:
-        while batch := dict(itertools.islice(photographs, predictor.batch_size)):
-            for name, photograph in batch.items():
-                vars(photograph).update(given[name])
-            for name, prediction in zip(batch, predictor.batch([*batch.values()]), strict=True):
-                write(name, prediction)
-                tqdm.write(f"{name}: {_one_line(prediction)}")
-            done += len(batch)
-    print(f"The results for {done:,} of {len(paths):,} photographs are in {output}.")
+        rates = {"fps": arguments.fps, "frame_rate": arguments.frame_rate}
+        predict_clips(predictor, videos, output, threshold=predictor.threshold, draw=draw, **rates)
     if done < len(paths):
         raise InputError(f"{len(paths) - done} of {len(paths)} files could not be read; see above.")
 
 
-def _list_inputs(arguments: argparse.Namespace, output: pathlib.Path) -> dict[str, pathlib.Path]:
+def _check(
+    arguments: argparse.Namespace,
+    output: pathlib.Path,
+    videos: Sequence[clips.Clip],
+    sources: Sequence[Any],
+) -> None:
     if (output / "metrics.json").exists() and (output / "checkpoints").exists():
         raise InputError(f"{output} is a run, with its own predictions.csv. Name another --output.")
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Name a folder as --output.")
-    lists = [output / name for name in (prediction_files.CSV, prediction_files.JSON)]
-    check_outputs(lists, [arguments.detections, arguments.keypoints])
-    prediction_files.check_folder(output)
-    named = {pathlib.Path(path).expanduser().resolve() for path in arguments.images}
+    if sources:
+        lists = [output / name for name in (prediction_files.CSV, prediction_files.JSON)]
+        check_outputs(lists, [arguments.detections, arguments.keypoints, arguments.rules])
+        prediction_files.check_folder(output, label_studio=arguments.label_studio)
+    if videos:
+        if arguments.detections or arguments.keypoints:
+            raise InputError("--detections and --keypoints are for photographs, not for video.")
+        clips.check_rates(arguments.fps, arguments.frame_rate)
+        outputs.check_folder(output, videos, draw=not arguments.no_drawings)
+
+
+def _list_photographs(sources: Sequence[Any]) -> dict[str, pathlib.Path]:
+    named = {pathlib.Path(path).expanduser().resolve() for path in sources}
     # A folder of photographs may hold the drawings of an earlier call.
     return list_photographs(
         path
-        for path in list_photographs(arguments.images).values()
+        for path in list_photographs(sources).values()
         if not path.name.endswith(prediction_files.DRAWING_SUFFIX) or path.resolve() in named
     )
+
+
+def _predict(
+    arguments: argparse.Namespace,
+    predictor: "Predictor",
+    paths: dict[str, pathlib.Path],
+    photographs: Iterator[tuple[str, Photograph]],
+) -> int:
+    """Returns how many were done."""
+    output, vocabulary = arguments.output.expanduser(), predictor.vocabulary
+    given, done = _given_boxes(arguments, list(paths), vocabulary.objects), 0
+    options = {"draw": not arguments.no_drawings, "label_studio": arguments.label_studio}
+    with prediction_files.prediction_writer(
+        output, paths.values(), vocabulary=vocabulary, **options
+    ) as write:
+        while batch := dict(itertools.islice(photographs, predictor.batch_size)):
+            for name, photograph in batch.items():
+                vars(photograph).update(given[name])
+            for name, prediction in zip(batch, predictor([*batch.values()]), strict=True):
+                write(name, prediction)
+                tqdm.write(f"{name}: {_one_line(prediction)}")
+            done += len(batch)
+    print(f"The results for {done:,} of {len(paths):,} photographs are in {output}.")
+    return done
 
 
 def _given_boxes(
@@ -103,6 +138,6 @@ def _given_boxes(
 
 
 def _one_line(prediction: Prediction) -> str:
-    shown = shown_interactions(prediction.interactions)[:3]
+    shown = shown_interactions(prediction)[:3]
     listed = ", ".join(f"{found.verb} {found.object} {found.score:.2f}" for found in shown)
-    return listed or NOTHING_FOUND
+    return listed or prediction.reason

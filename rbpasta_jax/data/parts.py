@@ -1,6 +1,6 @@
 """The ten body-part boxes of a person, from COCO keypoints or, without any, from the person box."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -53,9 +53,9 @@ _CANONICAL = np.array(
 
 
 class BodyParts(NamedTuple):
-    boxes: Float[np.ndarray, "people parts 4"]
-    placed: Bool[np.ndarray, "people parts"]  # whether keypoints gave the box
-    directions: Float[np.ndarray, "people parts 2"]  # unit vectors; zero where unknown
+    boxes: Float[Any, "people parts 4"]
+    placed: Bool[Any, "people parts"]  # whether keypoints gave the box
+    directions: Float[Any, "people parts 2"]  # unit vectors; zero where unknown
 
 
 def canonical_boxes(people: Float[np.ndarray, "people 4"]) -> Float[np.ndarray, "people parts 4"]:

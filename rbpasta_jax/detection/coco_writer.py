@@ -26,14 +26,23 @@ def category_ids(labels: Sequence[str]) -> dict[int, int | str]:
     """COCO's id for each of a detector's labels that has one, and the name for any other."""
     coco = hico.coco_objects()
     if coco.items() <= dict(enumerate(labels)).items():
-        return {id_: id_ for id_ in coco}  # the rest only fill the gaps in COCO's numbering
+        added = {index: labels[index] for index in range(max(coco) + 1, len(labels))}
+        return {id_: id_ for id_ in coco} | added  # the rest only fill the gaps in COCO's numbering
     ids = {name: id_ for id_, name in coco.items()}
     return {index: ids.get(label, label) for index, label in enumerate(labels)}
 
 
-def detection_entries(detections: Detections, categories: dict[int, int | str]) -> Entries:
+def detection_entries(
+    detections: Detections, categories: dict[int, int | str], labels: Sequence[str]
+) -> Entries:
+    """The name beside each number leaves a reader no doubt about the numbering."""
     return [
-        {"category_id": categories[label], "bbox": _bbox(box), "score": round(float(score), 5)}
+        {
+            "category_id": categories[label],
+            "category_name": labels[label],
+            "bbox": _bbox(box),
+            "score": round(float(score), 5),
+        }
         for box, label, score in zip(*detections, strict=True)
         if label in categories
     ]

@@ -15,22 +15,18 @@ from tfds_hicodet.vocabulary import NO_INTERACTION
 COLOURS = ("#f0b000", "#56b4e9", "#20c997", "#e88bc0", "#ff7440", "#f0e442")
 _INK, _FAINT_INK = "#1a1d21", "#5a6470"
 _LONG_SIDE, _LEAST_WIDTH = 960, 560
-_LEAST_SCORE, _LEAST_SHARE_OF_BEST = 0.1, 0.5
-NOTHING_FOUND = f"no interaction scores {_LEAST_SCORE} or more"
 _VERBS_A_PAIR = 3
 _SAME_PAIR_IOU = 0.5
 _ROW, _MARGIN, _BADGE = 50, 12, 13
 
 
-def shown_interactions(interactions: Sequence[Interaction]) -> list[Interaction]:
-    """Those worth drawing, from a list that has the best first."""
-    real = [found for found in interactions if found.verb != NO_INTERACTION]
-    least = max([_LEAST_SCORE, *(_LEAST_SHARE_OF_BEST * found.score for found in real[:1])])
-    return [found for found in real if found.score >= least]
+def shown_interactions(prediction: Prediction) -> list[Interaction]:
+    likely = prediction.above_threshold().interactions
+    return [found for found in likely if found.verb != NO_INTERACTION]
 
 
 def draw_prediction(prediction: Prediction) -> Image.Image:
-    photograph, pairs = prediction.photograph, _by_pair(shown_interactions(prediction.interactions))
+    photograph, pairs = prediction.photograph, _by_pair(shown_interactions(prediction))
     zoom = _LONG_SIDE / max(photograph.size)
     width, height = (max(round(side * zoom), 1) for side in photograph.size)
     picture = Image.fromarray(photograph.pixels).resize((width, height), Image.Resampling.BICUBIC)
@@ -56,7 +52,7 @@ def draw_prediction(prediction: Prediction) -> Image.Image:
     size = (max(width, _LEAST_WIDTH), height + max(len(pairs), 1) * _ROW + _MARGIN)
     page = Image.new("RGB", size, "white")
     page.paste(picture, ((page.width - width) // 2, 0))
-    _key(ImageDraw.Draw(page), pairs, height + _MARGIN, page.width)
+    _key(ImageDraw.Draw(page), pairs, prediction.reason, height + _MARGIN, page.width)
     return page
 
 
@@ -100,13 +96,15 @@ def _parts(found: Interaction) -> dict[str, float]:
     return {part: gated[part] for part in best if gated[part] >= gated[best[0]] / 2}
 
 
-def _key(pen: ImageDraw.ImageDraw, pairs: list[list[Interaction]], top: int, width: int) -> None:
+def _key(
+    pen: ImageDraw.ImageDraw, pairs: list[list[Interaction]], reason: str, top: int, width: int
+) -> None:
     def write(text: str, x: float, y: float, size: int, colour: str) -> None:
         text = " ".join(text.replace("_", " ").split())[:200]
         lettering.write(pen, text, x, y, size=size, colour=colour, room=width - x - _MARGIN)
 
     if not pairs:
-        write(NOTHING_FOUND, _MARGIN, top + 6, 19, _FAINT_INK)
+        write(reason, _MARGIN, top + 6, 19, _FAINT_INK)
     for row, (pair, colour) in enumerate(zip(pairs, COLOURS, strict=False)):
         left, y = 2 * (_MARGIN + _BADGE), top + row * _ROW
         _badge(pen, (_MARGIN + _BADGE, y + 19), row + 1, colour)

@@ -11,11 +11,13 @@ from rbpasta_jax import register
 from rbpasta_jax.inference import saved_model
 from rbpasta_jax.inference.boxes import available_pose_model
 from rbpasta_jax.inference.model import Model
-from rbpasta_jax.pretrained import hub
+from rbpasta_jax.inference.pipeline import Pipeline
+from rbpasta_jax.pretrained import hub, owlvit
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike, scratch_folder
 
 _MODEL_NAMES = (*saved_model.COPIES.values(), "model.language")
+_FILES = {"open_detector": owlvit.FILES}
 
 
 def export_model(model: Model, output: PathLike) -> None:
@@ -28,9 +30,15 @@ def export_model(model: Model, output: PathLike) -> None:
     for copy, kind in ("backbone", options.backbone.kind), ("detector", options.detector.kind):
         if getattr(register, copy)[kind].code:  # a user's piece brings its own weights
             del networks[copy]
+    if not Pipeline(model).finder.needs_open_detector():
+        del networks["open_detector"]
     with scratch_folder(output.parent) as folder:
         for copy, name in networks.items():
-            for path in hub.model_files(name) if name not in ("", hub.RANDOM) else ():
+            for path in (
+                hub.model_files(name, _FILES.get(copy, hub.MODEL_FILES))
+                if name not in ("", hub.RANDOM)
+                else ()
+            ):
                 (folder / copy).mkdir(exist_ok=True)
                 shutil.copyfile(path, folder / copy / path.name)
         recorded = {key: _without_path(key, value) for key, value in options.flat().items()}

@@ -24,33 +24,39 @@ log = logging.getLogger(__name__)
 
 
 class Finder:
-    """Its detections number `objects`."""
-
     def __init__(
         self,
-        objects: Sequence[str],
         wanted: Sequence[str],
         options: settings.Detector,
         threshold: float,
         dtype: Any,
         cache: epath.Path | None,
     ) -> None:
-        self._objects, self._wanted, self._options = objects, wanted, options
+        self._wanted, self._options = wanted, options
         self._threshold, self._dtype, self._cache = threshold, dtype, cache
         self.closed = FindBoxes(options, threshold, dtype)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(map(normalise, self.closed.network.labels))
 
     @functools.cached_property
     def open_objects(self) -> list[str]:
         """Those left to OWL-ViT."""
-        labels, coco = set(map(normalise, self.closed.network.labels)), hico.coco_objects().values()
+        labels, coco = set(self.labels), hico.coco_objects().values()
         unknown = [name for name in self._wanted if name not in labels]
         outside = [name for name in unknown if name not in coco and self._options.open]
         if lost := [name for name in unknown if name not in outside]:
             message = f"{self._options.name} cannot detect {', '.join(lost)}."
-            if PERSON in lost or len(lost) == len(self._wanted) - 1:
+            if PERSON in lost or {*lost, PERSON} >= {*self._wanted}:
                 raise InputError(f"{message} Give detections, or a detector trained on them.")
             log.warning("%s Their classes will not be found.", message)
         return outside
+
+    def needs_open_detector(self) -> bool:
+        """Without loading any network where COCO has every object."""
+        is_coco = set(self._wanted) <= set(hico.coco_objects().values())
+        return bool(self._options.open and not is_coco and self.open_objects)
 
     @functools.cached_property
     def queries(self) -> Queries:
@@ -66,11 +72,14 @@ class Finder:
         return cached(self._propose, photographs, self._cache)
 
     def __call__(
-        self, photographs: Sequence[Photograph], correction: np.ndarray | None = None
+        self,
+        photographs: Sequence[Photograph],
+        objects: Sequence[str],
+        correction: np.ndarray | None = None,
     ) -> list[Detections]:
-        """`correction` has a row for each of `objects`."""
-        numbers = np.array([self._objects.index(name) for name in self.open_objects], int)
-        found = [named(own, self._objects) for own in cached(self.closed, photographs, self._cache)]
+        """Those of `objects`, numbered by it. `correction` has a row for each."""
+        numbers = np.array([objects.index(name) for name in self.open_objects], int)
+        found = [named(own, objects) for own in cached(self.closed, photographs, self._cache)]
         for index, proposals in enumerate(self.proposals(photographs) if numbers.size else ()):
             more = classify(
                 proposals, self.queries, None if correction is None else correction[numbers]

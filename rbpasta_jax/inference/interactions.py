@@ -30,6 +30,12 @@ class Interaction:
 class Prediction:
     interactions: list[Interaction]  # best first
     photograph: Photograph = dataclasses.field(repr=False)
+    threshold: float = 0.1  # what a drawing shows
+    reason: str = ""  # why no interaction reaches it
+
+    def above_threshold(self) -> Prediction:
+        kept = [found for found in self.interactions if found.score >= self.threshold]
+        return dataclasses.replace(self, interactions=kept)
 
     def draw(self) -> Image.Image:
         from rbpasta_jax.inference.drawing import draw_prediction

@@ -42,6 +42,8 @@ class Photograph:
     @classmethod
     def of(cls, image: Any, *, upright: bool = True) -> Photograph:
         """From a path, an image file's bytes, a PIL image or an RGB array. Decodes it at once."""
+        if isinstance(image, cls):
+            return image
         if isinstance(image, str | os.PathLike):
             data = files.read_bytes(image)
             try:

@@ -37,11 +37,8 @@ class Pipeline:
         self.model, self._cache, options = model, cache, model.settings
         self._dtype = dtype = cluster.compute_dtype(options.model.dtype)
         self._factors = {name: register.factor[name] for name in options.fusion.factors}
-        objects = model.vocabulary.objects
         wanted = sorted({PERSON, *(thing for _, thing in model.vocabulary.class_names)})
-        self.finder = Finder(
-            objects, wanted, options.detector, options.candidates.min_score, dtype, cache
-        )
+        self.finder = Finder(wanted, options.detector, options.candidates.min_score, dtype, cache)
         self._find_poses = FindPoses(options.detector.pose, dtype)
         self._embed = EmbedBoxes(options.fusion.caption_model, dtype)
 
@@ -76,7 +73,11 @@ class Pipeline:
         """`extra` is for training: boxes to add where the detector missed them."""
         vocabulary, options = self.model.vocabulary, self.model.settings
         bare = [photo for photo in photographs if photo.detections is None]
-        found = iter(self.finder(bare, self.model.tables.get("open_correction")) if bare else ())
+        found = iter(
+            self.finder(bare, vocabulary.objects, self.model.tables.get("open_correction"))
+            if bare
+            else ()
+        )
         boxes = [(photo.detections or next(found)).clipped(photo.size) for photo in photographs]
         poses = [photo.poses or NO_POSES for photo in photographs]
         unposed = {}

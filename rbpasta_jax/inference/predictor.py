@@ -1,9 +1,8 @@
 """Photographs in, ranked interactions out."""
 
-import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -11,16 +10,21 @@ from scipy.special import expit
 
 from rbpasta_jax import cluster
 from rbpasta_jax.data.folders import keep_compiled
-from rbpasta_jax.data.scenes import MOST_SCORED
+from rbpasta_jax.data.scenes import MOST_SCORED, Scene
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.inference import saved_model
 from rbpasta_jax.inference.interactions import TOP, Box, Interaction, Prediction
+from rbpasta_jax.inference.knowledge import built_in_model
 from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.inference.triplets import Triplets
+from rbpasta_jax.lookup import ClassLookup
+from rbpasta_jax.prior.phrases import read_phrase
+from tfds_hicodet import hico
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
+from tfds_hicodet.vocabulary import NO_INTERACTION, PERSON
 
 log = logging.getLogger(__name__)
 
@@ -29,39 +33,65 @@ class Predictor:
     """A model, with its detector and pose model. It needs no dataset.
 
     Args:
-      folder: a finished run's workdir, or an exported model.
+      folder: a finished run's workdir, or an exported model. Without one, the built-in model.
+      find: the interactions to look for, as "verb object". By default, all that the model knows.
+      rules: for the built-in model, a rule table whose rows replace the shipped ones.
       top: the most interactions to give for one photograph.
-      detector_size: the short side that the detector sees, in place of the run's.
-      detector: a DETR's name or folder, in place of the run's.
+      threshold: the least score to give and draw. By default drawings use the model's own.
+      detector_size: the short side that the detector sees, in place of the model's.
+      detector: a DETR's name or folder, in place of the model's.
+      open_detector: the same for OWL-ViT.
+      caption_model: the same for SigLIP.
       pose: the same for ViTPose; "" for no poses.
     """
 
     def __init__(
         self,
-        folder: PathLike,
+        folder: PathLike | None = None,
         *,
+        find: Sequence[str] | str = (),
+        rules: PathLike | None = None,
         top: int = TOP,
+        threshold: float | None = None,
         detector_size: int | None = None,
         detector: PathLike | None = None,
+        open_detector: PathLike | None = None,
+        caption_model: PathLike | None = None,
         pose: PathLike | None = None,
     ) -> None:
         if top < 1:
             raise InputError(f"top cannot be {top}. It must be positive.")
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"the threshold cannot be {threshold}. Give 0 to 1.")
+        if folder is not None and rules:
+            raise InputError("a trained model has its own rules. Train with rules.table=FILE.")
         keep_compiled()  # not in the run's own cache, which belongs to the machine that trained it
-        model = saved_model.load(folder)
-        given = {
-            "size": detector_size,
-            "name": detector and str(detector),
-            "pose": pose and str(pose),
+        networks = {
+            "detector": detector,
+            "open_detector": open_detector,
+            "captions": caption_model,
+            "pose": pose,
         }
-        options = {f"detector.{key}": value for key, value in given.items() if value is not None}
-        self._pipeline = Pipeline(
-            dataclasses.replace(model, settings=model.settings.changed(options))
+        options: dict[str, Any] = {
+            saved_model.COPIES[k]: str(v) for k, v in networks.items() if v is not None
+        }
+        options |= {} if detector_size is None else {"detector.size": detector_size}
+        find = [find] if isinstance(find, str) else find
+        model = (
+            built_in_model(find, rules, options)
+            if folder is None
+            else saved_model.load(folder, options)
         )
-        self.vocabulary, self.batch_size, self._top = (
-            model.vocabulary,
+        self.model, self.vocabulary, self._pipeline = model, model.vocabulary, Pipeline(model)
+        lookup = ClassLookup(model.vocabulary)
+        self._wanted = [lookup(*read_phrase(own)) for own in find] or range(
+            len(model.vocabulary.classes)
+        )
+        self.threshold = model.threshold if threshold is None else threshold
+        self.batch_size, self._top, self._cuts = (
             cluster.rows_at_a_time(),
             top,
+            threshold is not None,
         )
 
     def __call__(self, image: Any, boxes: Any = None, keypoints: Any = None) -> Any:
@@ -94,10 +124,10 @@ class Predictor:
             results += self.batch(
                 [Photograph.of(one).with_boxes(b, k, objects) for one, b, k in some]
             )
-        return results
+        return [own.above_threshold() for own in results] if self._cuts else results
 
     def batch(self, photographs: Sequence[Photograph]) -> list[Prediction]:
-        """On accelerators, `batch_size` photographs of one shape cost no more than one."""
+        """Uncut by the threshold. On accelerators, `batch_size` photographs cost as one."""
         scenes = dict(enumerate(self._pipeline.scenes(photographs)))
         for people, objects in (scene.cut for scene in scenes.values() if scene.cut.any()):
             message = (
@@ -106,12 +136,31 @@ class Predictor:
             log.warning(message, people, objects, MOST_SCORED)
         found: list[list[Interaction]] = [[] for _ in photographs]
         if triplets := self._pipeline.triplets(photographs, scenes):
-            fused = triplets.predictions()
+            fused = self.model.predictions(triplets.scores())
+            wanted = np.isin(fused.classes, self._wanted)
             for image in triplets.scenes:
-                rows = np.flatnonzero(fused.images == image)
+                rows = np.flatnonzero((fused.images == image) & wanted)
                 best = rows[np.argsort(-fused.scores[rows], kind="stable")[: self._top]]
                 found[image] = [_describe(triplets, fused, row) for row in best]
-        return list(map(Prediction, found, photographs))
+        return [
+            Prediction(own, photograph, self.threshold, self._reason(own, scene))
+            for own, photograph, scene in zip(found, photographs, scenes.values(), strict=True)
+        ]
+
+    def _reason(self, found: Sequence[Interaction], scene: Scene) -> str:
+        best = next((own for own in found if own.verb != NO_INTERACTION), None)
+        if best and best.score >= self.threshold:
+            return ""
+        if found:
+            nearest = f"; the best is {best.verb} {best.object} at {best.score:.2f}" if best else ""
+            return f"low scores: none reaches {self.threshold:g}{nearest}"
+        if not scene.people:
+            return "no person was found"
+        objects = sorted(
+            {self.vocabulary.objects[self.vocabulary.classes[i][1]] for i in self._wanted}
+        )
+        named = " or ".join(objects) if len(objects) <= 4 else "object that the model knows"
+        return f"a person was found, but no {named.replace(PERSON, 'other person')}"
 
 
 def _describe(triplets: Triplets, fused: Predictions, row: int) -> Interaction:
@@ -123,8 +172,12 @@ def _describe(triplets: Triplets, fused: Predictions, row: int) -> Interaction:
         return x1, y1, x2, y2
 
     states: dict[str, dict[str, float]] = {}
-    probabilities = _rounded(expit(triplets.logits.states[pair]))
-    for (group, state), value in zip(vocabulary.part_states, probabilities, strict=True):
+    names, source = vocabulary.part_states, cast(Any, triplets.logits)
+    if triplets.layout and not (names and source):
+        names, source = hico.vocabulary().part_states, triplets.layout
+    for (group, state), value in zip(
+        names, _rounded(expit(source.states[pair])) if source else (), strict=True
+    ):
         states.setdefault(group, {})[state] = value
     verb, thing = vocabulary.classes[index]
     return Interaction(
@@ -133,7 +186,7 @@ def _describe(triplets: Triplets, fused: Predictions, row: int) -> Interaction:
         score=float(fused.scores[row]),
         human_box=box(fused.human_boxes[row]),
         object_box=box(fused.object_boxes[row]),
-        attention=_by_part(expit(triplets.logits.attention[pair])),
+        attention=_by_part(triplets.attention[pair]),
         rule=_by_part(triplets.model.rules[index]),
         part_boxes={
             PARTS[i]: box(parts.boxes[pair, i]) for i in np.flatnonzero(parts.placed[pair])

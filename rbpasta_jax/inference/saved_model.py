@@ -1,7 +1,9 @@
 """A model as a folder of JSON and safetensors."""
 
+import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,19 @@ import safetensors.numpy
 from etils import epath
 
 from rbpasta_jax import cluster, migrations
+from rbpasta_jax.inference.captions import OPTION as CAPTION_OPTION
+from rbpasta_jax.inference.fusion import Calibration
 from rbpasta_jax.inference.model import Model
 from rbpasta_jax.models.activity2vec import WordVectors
-from rbpasta_jax.models.network import Network, backbone_fingerprint, load_encoder, new_heads
-from rbpasta_jax.models.regions import RegionEncoder
+from rbpasta_jax.models.network import (
+    PRETRAINED,
+    Network,
+    backbone_fingerprint,
+    load_encoder,
+    new_heads,
+)
 from rbpasta_jax.models.weights import named_arrays, with_arrays
-from rbpasta_jax.pretrained.hub import weights_fingerprint
+from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
 from rbpasta_jax.settings import Settings
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import write_atomically
@@ -29,16 +38,21 @@ COPIES = {
     "backbone": "backbone.name",
     "captions": "fusion.caption_model",
     "detector": "detector.name",
+    "open_detector": "detector.open",
     "pose": "detector.pose",
 }
 _RULES = "rules"
+_FITTED = ("backbone", "captions", "open_detector")  # the networks that stored arrays must fit
 
 
 def save(model: Model, folder: epath.Path, recorded: Settings | None = None) -> None:
     """`recorded` are the settings to write, if they are not the model's own."""
     options = model.settings
-    network = Network(model.heads, model.encoder if options.backbone.trainable else None)
-    arrays = {**named_arrays(network), _RULES: model.rules, **model.tables}
+    arrays = {_RULES: model.rules, **model.tables}
+    if model.heads:
+        arrays |= named_arrays(
+            Network(model.heads, model.encoder if options.backbone.trainable else None)
+        )
     data = safetensors.numpy.save(
         {name: np.asarray(own, order="C") for name, own in arrays.items()}
     )
@@ -47,18 +61,16 @@ def save(model: Model, folder: epath.Path, recorded: Settings | None = None) -> 
         "config": (recorded or options).nested(),
         "vocabulary": model.vocabulary.to_json(),
         "fusion": model.fusion,
+        "calibration": model.calibration and model.calibration._asdict(),
         "weights_sha256": hashlib.sha256(data).hexdigest(),
-        **{
-            f"{copy}_fingerprint": own
-            for copy, own in _fingerprints(options, model.encoder).items()
-        },
+        **{f"{copy}_fingerprint": own for copy, own in _fingerprints(model).items()},
     }
     write_atomically(folder / WEIGHTS, data)
     write_atomically(folder / DESCRIPTION, json.dumps(description, indent=1).encode())
 
 
-def load(workdir: epath.PathLike) -> Model:
-    """From a run's workdir or an exported model."""
+def load(workdir: epath.PathLike, changes: Mapping[str, Any] | None = None) -> Model:
+    """From a run's workdir or an exported model. `changes` replace some of its options."""
     folders = (epath.Path(workdir).expanduser() / inner for inner in ("", IN_WORKDIR))
     if not (folder := next((own for own in folders if (own / DESCRIPTION).exists()), None)):
         raise InputError(
@@ -73,43 +85,60 @@ def load(workdir: epath.PathLike) -> Model:
             Settings.of(description["config"]),
             Vocabulary.from_json(stored["vocabulary"]),
         )
-        wanted = {copy: description[f"{copy}_fingerprint"] for copy in ("backbone", "captions")}
+        wanted = {copy: description[f"{copy}_fingerprint"] for copy in _FITTED}
+        calibration = description["calibration"] and Calibration(**description["calibration"])
         checksum = description["weights_sha256"]
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / DESCRIPTION} is damaged, or lacks a key: {error}.") from None
     options = options.changed(
         {key: str(folder / c) for c, key in COPIES.items() if (folder / c).is_dir()}
     )
-    arrays = _read_arrays(folder / WEIGHTS, checksum)
+    options, arrays = options.changed(changes or {}), _read_arrays(folder / WEIGHTS, checksum)
     encoder = load_encoder(options.backbone, cluster.compute_dtype(options.model.dtype))
-    for copy, fingerprint in _fingerprints(options, encoder).items():
+    trained = {
+        name: arrays.pop(name) for name in list(arrays) if name.startswith(("heads.", "encoder."))
+    }
+    if _RULES not in arrays:
+        raise InputError(f"{folder / WEIGHTS} lacks the rules: it belongs to another model.")
+    model = Model(
+        options,
+        vocabulary,
+        arrays.pop(_RULES),
+        arrays,
+        None,
+        encoder,
+        description["fusion"],
+        calibration,
+    )
+    for copy, fingerprint in _fingerprints(model).items():
         if fingerprint != wanted[copy]:
             raise InputError(
                 f"{options.flat()[COPIES[copy]]} no longer has the weights that {folder} was"
                 f" trained on. Put the original ones in {folder / copy}."
             )
+    return _with_network(model, trained, folder / WEIGHTS) if trained else model
+
+
+def _with_network(model: Model, arrays: Mapping[str, np.ndarray], path: epath.Path) -> Model:
+    options, vocabulary, encoder = model.settings, model.vocabulary, model.encoder
     names = [f"heads.activity2vec.{kind}_words" for kind in ("state", "object")]
     words = WordVectors(*map(arrays.__getitem__, names)) if names[0] in arrays else None
     heads = new_heads(options, vocabulary, np.zeros(len(vocabulary.classes), int), encoder, words)
     network = Network(heads, encoder if options.backbone.trainable else None)
-    trained = named_arrays(network).keys()
-    if missing := {*trained, _RULES} - arrays.keys():
-        raise InputError(f"{folder / WEIGHTS} lacks {min(missing)}: it belongs to another model.")
+    if missing := named_arrays(network).keys() - arrays.keys():
+        raise InputError(f"{path} lacks {min(missing)}: it belongs to another model.")
     network = with_arrays(network, arrays)
-    tables = {name: own for name, own in arrays.items() if name not in (*trained, _RULES)}
-    encoder = network.encoder or encoder
-    return Model(
-        options, vocabulary, arrays[_RULES], tables, network.heads, encoder, description["fusion"]
-    )
+    return dataclasses.replace(model, heads=network.heads, encoder=network.encoder or encoder)
 
 
-def _fingerprints(options: Settings, encoder: RegionEncoder) -> dict[str, str]:
-    """Of the networks that the stored arrays fit, and no others."""
-    captions, is_stored = options.fusion.caption_model, options.backbone.trainable
-    is_own = is_stored and options.backbone.kind != "pretrained"
+def _fingerprints(model: Model) -> dict[str, str]:
+    backbone, captions = model.settings.backbone, model.settings.fusion.caption_model
+    is_own = backbone.trainable and backbone.kind != PRETRAINED  # then all of it is stored here
+    is_corrected = "open_correction" in model.tables
     return {
-        "backbone": "" if is_own else backbone_fingerprint(options.backbone, encoder),
-        "captions": captions and weights_fingerprint(captions),
+        "backbone": "" if is_own else backbone_fingerprint(backbone, model.encoder),
+        "captions": captions and weights_fingerprint(model_folder(captions, option=CAPTION_OPTION)),
+        "open_detector": weights_fingerprint(model.settings.detector.open) if is_corrected else "",
     }
 
 

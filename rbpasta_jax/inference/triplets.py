@@ -1,6 +1,7 @@
 """Every (person, verb, object) of some photographs, with all that a factor may read."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
@@ -66,7 +67,7 @@ class Triplets:
         unscored = Predictions(images, self.classes, np.zeros(len(images), "f"), humans, objects)
         return Scores(unscored, self.log_scores, self.weights, self.attention[self.pairs])
 
-    @property
+    @functools.cached_property
     def attention(self) -> Float[np.ndarray, "pairs parts"]:
         """Before any rule."""
         if self.logits or self.layout:

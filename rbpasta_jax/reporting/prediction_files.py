@@ -96,6 +96,8 @@ def prediction_writer(
             "image": name,
             "size": prediction.photograph.size,
             "drawing": save_drawing(name, prediction) if draw else None,
+            "threshold": prediction.threshold,
+            "reason": prediction.reason,
             "interactions": prediction.interactions,
         }
         listing.write((comma := next(commas)) + b"\n" + orjson.dumps(entry))

@@ -92,9 +92,10 @@ def assess(
     untrained = None
     if (before := experiment.untrained).model.layout:
         known = score(before, test, images).batches
-        untrained = measure(before.model, known, truth, unseen=experiment.unseen).compute()
+        untrained = measure(before.model, known, truth, unseen=experiment.unseen)
     return model, Results(
-        untrained=untrained,
+        untrained=untrained and untrained.compute(),
+        untrained_predictions=untrained and Predictions.concatenate(untrained.batches),
         threshold=model.threshold,
         test=fused.compute(),
         predictions=Predictions.concatenate(fused.batches),

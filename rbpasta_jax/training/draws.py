@@ -76,8 +76,10 @@ def _mirror(row: Batch, is_mirrored: Bool[Array, ""]) -> Batch:
     """Flips the geometry and swaps left with right. A region's mean feature is reused as it is."""
     order = jnp.where(is_mirrored, MIRRORED_PART, np.arange(len(MIRRORED_PART)))
 
-    def flipped(boxes: Float[Any, "... 4"]) -> Float[Array, "... 4"]:
-        return jnp.where(is_mirrored, boxes[..., [2, 1, 0, 3]] * np.float32([-1, 1, -1, 1]), boxes)
+    def flipped(boxes: Float[Any, "... 4"]) -> Float[Any, "... 4"]:
+        return jnp.where(
+            is_mirrored, boxes[..., [2, 1, 0, 3]] * np.array([-1, 1, -1, 1], np.float32), boxes
+        )
 
     people, things, links = row.layout
     boxes, placed, directions = (field[:, order] for field in people.parts)

@@ -163,7 +163,7 @@ class Experiment:
     def _detector_identity(self) -> list[Any]:
         finder, name = self.untrained.finder, self.settings.detector.open
         return finder.closed.identity() + (
-            [weights_fingerprint(name)] if finder.open_objects else []
+            [weights_fingerprint(name)] if finder.needs_open_detector() else []
         )
 
     @functools.cached_property
@@ -173,7 +173,7 @@ class Experiment:
         vocabulary, tables = pipeline.model.vocabulary, dict(pipeline.model.tables)
         if self.settings.train.correct_prior:
             tables["trust"] = trust(labels.class_counts, vocabulary)
-        if not split.has_detections and pipeline.finder.open_objects:
+        if not split.has_detections and pipeline.finder.needs_open_detector():
             tables["open_correction"] = fit_correction(pipeline.finder, split, labels, vocabulary)
         return pipeline.changed(tables=tables, heads=self._heads)
 

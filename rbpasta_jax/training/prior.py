@@ -33,7 +33,7 @@ class _TrainLayout:
 def layout_for(
     records: Sequence[Record], labels: Labels, vocabulary: Vocabulary, cache: epath.Path
 ) -> dict[str, np.ndarray]:
-    """The shipped prior has seen all of HICO-DET's training labels, so there it is trained again."""
+    """The shipped prior has seen all of HICO-DET's training labels, so there it learns anew."""
     weights = shipped.layout_weights()
     is_whole = not (labels.validation or labels.withholds)
     if is_whole or not any("hico_train2015_" in record.name.lower() for record in records):
