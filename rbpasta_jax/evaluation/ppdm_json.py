@@ -2,12 +2,11 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.lookup import ClassLookup, ImageLookup
 from tfds_hicodet import hico
 from tfds_hicodet.errors import InputError
@@ -22,8 +21,10 @@ _FORM = (
 
 def read_ppdm_json(
     path: PathLike, image_names: Sequence[str], vocabulary: Vocabulary, open_classes: bool
-) -> Predictions:
-    """Boxes are 0-based and inclusive.
+) -> tuple[tuple[np.ndarray, ...], Callable[[int, str], InputError]]:
+    """The unchecked fields of `Predictions`, and what names a row's place in the file.
+
+    Its boxes are 0-based and inclusive.
 
     The subjects' category tells the numbering. PPDM's person is 1: objects have COCO's ids and
     verbs count from 1. QPIC's person is 0: objects are in COCO's order and both count from 0.
@@ -93,9 +94,7 @@ def read_ppdm_json(
 
     table = np.array(rows, np.float64).reshape(-1, 11)
     images, classes = table[:, :2].T.astype(np.int32)
-    predictions = Predictions(images, classes, table[:, 2], table[:, 3:7], table[:, 7:])
-    predictions.check(len(image_names), len(vocabulary.classes), row_error)
-    return predictions
+    return (images, classes, table[:, 2], table[:, 3:7], table[:, 7:]), row_error
 
 
 def _pick(options: dict[Any, Any], fields: dict[str, Any], key: str) -> Any:

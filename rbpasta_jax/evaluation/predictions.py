@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from rbpasta_jax.evaluation.ppdm_json import read_ppdm_json
 from rbpasta_jax.lookup import ClassLookup, ImageLookup
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike, write_atomically
@@ -90,10 +91,17 @@ def read_predictions(
 def start_reading(path: PathLike) -> Callable[[Sequence[str], Vocabulary, bool], Predictions]:
     """The part of `read_predictions` that can run while the annotations load. Returns the rest."""
     if pathlib.PurePath(path).name.lower().endswith((".json", ".json.gz")):
-        from rbpasta_jax.evaluation.ppdm_json import read_ppdm_json
-
-        return functools.partial(read_ppdm_json, path)
+        return functools.partial(_from_json, path)
     return functools.partial(_from_sheet, read_sheet(path, NAME_COLUMNS, NUMBER_COLUMNS))
+
+
+def _from_json(
+    path: PathLike, image_names: Sequence[str], vocabulary: Vocabulary, open_classes: bool
+) -> Predictions:
+    fields, row_error = read_ppdm_json(path, image_names, vocabulary, open_classes)
+    predictions = Predictions(*fields)
+    predictions.check(len(image_names), len(vocabulary.classes), row_error)
+    return predictions
 
 
 def _from_sheet(
