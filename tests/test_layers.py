@@ -12,13 +12,41 @@ def layer(module):
     return inside[0] if package == "rbpasta_jax" and inside else package
 
 
+def sources():
+    for path in [*ROOT.glob("rbpasta_jax/**/*.py"), *ROOT.glob("tfds_hicodet/**/*.py")]:
+        yield ".".join(path.relative_to(ROOT).with_suffix("").parts), ast.parse(path.read_text())
+
+
+def imported(tree):
+    """Also inside functions. A name after `import` may be a module or something in one."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{name.name}" for name in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (name.name for name in node.names)
+
+
 def test_no_two_layers_import_each_other():
     uses = {}
-    for path in [*ROOT.glob("rbpasta_jax/**/*.py"), *ROOT.glob("tfds_hicodet/**/*.py")]:
-        own = layer(".".join(path.relative_to(ROOT).with_suffix("").parts))
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                used = {layer(f"{node.module}.{name.name}") for name in node.names}
-                uses.setdefault(own, set()).update(used - {own})
+    for module, tree in sources():
+        uses.setdefault(layer(module), set()).update(
+            {*map(layer, imported(tree))} - {layer(module)}
+        )
     assert "models" in uses["training"]
     graphlib.TopologicalSorter(uses).prepare()  # raises on a cycle, and names it
+
+
+def test_no_two_modules_import_each_other():
+    trees = dict(sources())
+    uses = {
+        module: {name if name in trees else name.rpartition(".")[0] for name in imported(tree)}
+        for module, tree in trees.items()
+    }
+    assert "rbpasta_jax.inference.pipeline" in uses["rbpasta_jax.inference.predictor"]
+    graphlib.TopologicalSorter(uses).prepare()
+
+
+def test_the_packages_hold_no_link():
+    paths = [*ROOT.glob("rbpasta_jax/**/*"), *ROOT.glob("tfds_hicodet/**/*")]
+    assert ROOT / "rbpasta_jax/rules/tables/body_parts.csv" in paths
+    assert [path for path in paths if path.is_symlink()] == []

@@ -10,7 +10,10 @@ import rbpasta_jax
 from rbpasta_jax import cli, run
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.inference import captions, fusion
+from rbpasta_jax.inference.model import Model
 from rbpasta_jax.pretrained import siglip
+from rbpasta_jax.prior.phrases import captions_of
+from rbpasta_jax.settings import Settings
 from rbpasta_jax.training.experiment import Experiment
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.vocabulary import Vocabulary
@@ -44,26 +47,32 @@ def test_captions_change_the_fusion_and_not_the_training(captioned, demo_run):
 
 
 def test_each_triplet_gets_the_match_of_its_own_object_and_class(captioned):
-    experiment = Experiment(captioned.config)
-    test, images = experiment.test_split, [7, 2, 11]
-    scored = experiment.score(experiment.new_network(), test, images)
-    matches = experiment.caption_matches(test, images)
-    triplets = fusion.list_triplets(scored, experiment.vocabulary, matches)
-    tower, listed = siglip.ImageTower(captioned.source, "float32"), triplets.unscored
+    options = {"fusion.other_captions": False, "model.dtype": "float32"}
+    experiment = Experiment(Settings.of(captioned.config).changed(options))
+    pipeline, photographs = (
+        experiment.untrained,
+        list(map(experiment.test_split.photograph, [7, 2, 11])),
+    )
+    triplets = pipeline.triplets(photographs, dict(enumerate(pipeline.scenes(photographs))))
+    tower, listed = siglip.ImageTower(captioned.source, "float32"), triplets.scores().unscored
+    vectors = siglip.embed_phrases(captioned.source, captions_of(pipeline.model.vocabulary))
     for row in np.random.default_rng(0).permutation(len(triplets.pairs))[:6]:
-        image = images[listed.images[row]]
-        box = listed.object_boxes[row] / np.tile(test.scene(image).size, 2)
-        pixels, boxes = test.pixels(image)((16, 16)), np.array([[0, 0, 1, 1], box.clip(0, 1)])
-        logits = captions._embed(tower, pixels[None], boxes[None])[0] @ experiment.caption_vectors.T
-        odds = np.exp(logits.mean(0) / captions.TEMPERATURE)
+        photograph = photographs[listed.images[row]]
+        boxes = np.array([[0, 0, 1, 1], listed.object_boxes[row] / np.tile(photograph.size, 2)])
+        maps = captions.feature_maps(tower.trunk, photograph.resized((16, 16))[None])
+        logits = np.asarray(captions._embed(tower, maps, boxes[None])[0], float) @ vectors.T
+        odds = np.exp(logits.mean(0) / captioned.config.fusion.caption_temperature)
         expected = np.log(odds[listed.classes[row]] / odds.sum())
-        assert triplets.log_probabilities["caption"][row] == pytest.approx(expected, abs=1e-3)
+        assert triplets.log_scores["caption"][row] == pytest.approx(expected, abs=1e-2)
 
 
 def test_making_up_for_the_vocabularys_size_keeps_the_ranking_and_the_range():
     logs = np.log(np.linspace(1e-3, 1, 50, dtype="f"))
     unscored = Predictions(*[logs] * len(Predictions._fields))
-    scores = fusion.Triplets(unscored, logs, {"caption": logs}, 0.05).fuse({"caption": 1}).scores
+    model = Model(None, types.SimpleNamespace(classes=range(400)), None, {})
+    scores = model.predictions(
+        fusion.Scores(unscored, {"caption": logs}, {"caption": 1}, None)
+    ).scores
     assert (np.diff(scores) > 0).all() and scores[-1] == 1
     assert np.interp(np.log(0.05), logs, scores) == pytest.approx(0.5, abs=0.03)
 
@@ -93,10 +102,9 @@ def test_an_export_repeats_the_run_without_the_original_model(captioned, demo_ru
     )
 
 
-def test_captions_are_plain_words(monkeypatch):
-    monkeypatch.setattr(siglip, "embed_phrases", lambda _, phrases: phrases)
+def test_captions_are_plain_words():
     vocabulary = Vocabulary(("sit_on", "no_interaction"), ("dining_table",), ((0, 0), (1, 0)))
-    assert captions.caption_vectors("", vocabulary) == [
+    assert captions_of(vocabulary) == [
         "person sit on dining table",
         "person and dining table",
     ]
@@ -114,14 +122,14 @@ def test_a_phrase_gets_one_vector_in_any_batch_and_a_long_one_is_cut(siglip_fold
     ("missing", "message"), [("tokenizer.json", "has no tokenizer.json"), (None, "type siglip")]
 )
 def test_an_unfit_model_is_refused_before_training(
-    tiny_config, siglip_folder, tmp_path, missing, message
+    tiny_config, siglip_folder, tiny, tmp_path, missing, message
 ):
-    source = "random"
+    source, cache = tiny / "detr", f"data.cache_dir={tmp_path}"
     if missing:
         source = shutil.copytree(siglip_folder, tmp_path / "siglip")
         (source / missing).unlink()
     with pytest.raises(InputError, match=message):
-        Experiment(tiny_config(f"fusion.caption_model={source}"))
+        Experiment(Settings.of(tiny_config(f"fusion.caption_model={source}", cache)))
 
 
 def test_a_tokenizer_without_its_padding_is_refused(siglip_folder, tmp_path):

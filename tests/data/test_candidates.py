@@ -1,11 +1,17 @@
 import hypothesis.strategies as st
+import jax
 import numpy as np
 from hypothesis import given
 
 from rbpasta_jax.configs import default
-from rbpasta_jax.data.packing import Capacity, assign_rows
+from rbpasta_jax.data.layout import arrange, region_boxes
+from rbpasta_jax.data.packing import TILE, Capacity, Item, assign_rows
 from rbpasta_jax.data.scenes import build_scene, suppress
-from rbpasta_jax.data.targets import Labeller, sample_pairs
+from rbpasta_jax.data.targets import Labeller, Targets
+from rbpasta_jax.data.tiles import tiles
+from rbpasta_jax.settings import Settings
+from rbpasta_jax.training.draws import sample_pairs
+from rbpasta_jax.training.labels import labelled_boxes
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.records import NO_DETECTIONS, NO_POSES, Detections, Pairs
 from tfds_hicodet.vocabulary import Vocabulary
@@ -25,9 +31,13 @@ TRUTH = Pairs(
 
 
 def scene_of(detections, truth=None, **candidates):
-    config = default.get_config().candidates
-    config.update(candidates)
-    return build_scene((100, 100), detections, NO_POSES, VOCABULARY, config, truth)
+    config = Settings.of(default.get_config()).candidates._replace(**candidates)
+    extra = truth and labelled_boxes(truth, VOCABULARY)
+    return build_scene((100, 100), detections, NO_POSES, VOCABULARY, config, extra)
+
+
+def rows(pairs, chosen):
+    return Pairs(*(column[chosen] for column in pairs))
 
 
 def targets_of(
@@ -49,7 +59,8 @@ def targets_of(
         image_rules=image_rules or {},
     )
     scene = scene_of(found) if found else scene_of(NO_DETECTIONS, truth)
-    return labeller("a.jpg", scene, truth, np.array(visible))
+    visible = np.array(visible)
+    return labeller("a.jpg", scene, rows(truth, visible), rows(truth, ~visible))
 
 
 @given(st.integers(0, 10_000))
@@ -69,7 +80,8 @@ def test_caps_keep_the_best_count_the_rest_and_skip_objects_without_a_class():
     boxes = np.arange(7)[:, None] * 12 + np.array([0.0, 0, 10, 10])
     scores = np.array([0.5, 0.9, 0.7, 0.6, 0.8, 1, 0.1])
     found = Detections(boxes, np.array([0, 0, 0, 1, 1, 2, 1]), scores)
-    scene = scene_of(found, max_people=2, max_objects=1)
+    assert scene_of(found, max_people=2, max_objects=1).people == 3  # the caps are for training
+    scene = scene_of(found, rows(TRUTH, []), max_people=2, max_objects=1)
     np.testing.assert_allclose(scene.things.scores, [0.9, 0.7, 0.8])
     assert scene.cut.tolist() == [1, 1]
     assert scene.pairs.tolist() == [[0, 1], [0, 2], [1, 0], [1, 2]]
@@ -77,7 +89,8 @@ def test_caps_keep_the_best_count_the_rest_and_skip_objects_without_a_class():
 
 def test_only_missed_true_boxes_are_added():
     scene = scene_of(Detections(np.array([HUMAN], float), np.array([0]), np.array([0.8])), TRUTH)
-    assert scene.is_true_box.tolist() == [False, True]
+    np.testing.assert_allclose(scene.things.scores, [0.8, 1])
+    assert scene.things.boxes.tolist() == [HUMAN, BALL]
     assert not len(scene_of(NO_DETECTIONS).pairs)
 
 
@@ -127,11 +140,15 @@ def test_negatives_have_no_attention_target_unless_positives_can():
 
 def test_sampling_is_one_to_four():
     def drawn(positives, negatives):
-        rng = np.random.default_rng(0)
-        pairs = sample_pairs(np.arange(positives), 1000 + np.arange(negatives), 4, 75, rng)
-        assert len(set(pairs)) == len(pairs)
-        return (pairs < 1000).sum(), (pairs >= 1000).sum()
+        places = np.arange(140)
+        interacts, counts = places < positives, places < positives + negatives
+        targets = Targets(*[None] * len(Targets._fields))._replace(
+            interacts=interacts, counts=counts
+        )
+        kept = np.asarray(sample(targets, np.zeros(140, int), 4, 75, jax.random.key(0)))
+        return (kept & interacts).sum(), (kept & ~interacts).sum()
 
+    sample = jax.jit(sample_pairs, static_argnums=(2, 3))
     assert [drawn(2, 50), drawn(40, 100), drawn(0, 9), drawn(3, 1)] == [
         (2, 8),
         (15, 60),
@@ -146,3 +163,20 @@ def test_packing_places_every_image_once_within_the_capacity(sizes):
     rows = assign_rows(sizes, capacity)
     assert sorted(image for row in rows for image in row) == list(range(len(sizes)))
     assert all((np.sum([sizes[image] for image in row], 0) <= capacity).all() for row in rows)
+
+
+@given(st.integers(1, 40), st.integers(0, 50))
+def test_tiles_hold_every_pair_once_with_its_own_boxes(people, objects):
+    count = people + objects
+    boxes = np.arange(count)[:, None] * 12 + np.array([0.0, 0, 10, 10])
+    scene = scene_of(Detections(boxes, (np.arange(count) >= people).astype(int), np.ones(count)))
+    whole = Item(arrange(scene), region_boxes(scene), np.arange(len(scene.pairs)))
+    whole = whole._replace(regions=whole.regions._replace(union=whole.per_pair, thing=boxes))
+    cut = tiles(whole)
+    assert sorted(np.concatenate([t.per_pair for t in cut])) == list(range(people * (count - 1)))
+    for (bodies, things, links), regions, numbers in cut:
+        assert np.less_equal([len(bodies.boxes), len(things.boxes), len(numbers)], TILE).all()
+        ends = np.stack([bodies.boxes[links.person], things.boxes[links.thing]], 1)
+        np.testing.assert_array_equal(ends, whole.layout.things.boxes[scene.pairs[numbers]])
+        np.testing.assert_array_equal(regions.thing[links.thing], boxes[scene.pairs[numbers, 1]])
+        np.testing.assert_array_equal(regions.union, numbers)

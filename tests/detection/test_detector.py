@@ -2,7 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from rbpasta_jax.detection import batching
+from rbpasta_jax import cluster
+from rbpasta_jax.detection import pose
 from rbpasta_jax.detection.detector import Detector
 from rbpasta_jax.detection.pose import PoseEstimator, find_peaks
 from rbpasta_jax.pretrained.detr import Detr
@@ -23,15 +24,14 @@ def test_padding_and_transposing_change_nothing(tiny):
     np.testing.assert_allclose(found.scores, probabilities[0, :, :-1].max(1), atol=1e-6)
 
 
-def test_any_sizes_in_any_batches_give_the_same(tiny):
+def test_any_sizes_in_any_batches_give_the_same(tiny, monkeypatch):
     images = [picture(*s) for s in [(1, 5000), (30, 50), (3000, 2), (41, 80)]]
     detector = Detector(tiny / "detr", size=32)
     assert len(detector([picture(1, 1)])[0].boxes)
     assert detector.labels == ("person", "sports_ball", "power_drill")
     assert detector([]) == []
     alone = [detector([image])[0] for image in images]
-    for runner in detector, *detector._runners.values():
-        runner.batch_size *= 2
+    monkeypatch.setattr(cluster, "rows_at_a_time", lambda: 2)
     for one, together in zip(alone, detector(images), strict=True):
         assert len(one.boxes) and np.isfinite(one.boxes).all()
         np.testing.assert_allclose(one.boxes, together.boxes, rtol=1e-4, atol=1e-3)
@@ -70,13 +70,13 @@ def test_a_peak_is_found_between_cells():
 
 def test_keypoints_return_to_the_images_pixels(tiny, monkeypatch):
     estimator, image = PoseEstimator(tiny / "vitpose"), picture(60, 80)
-    assert estimator(image, np.zeros((0, 4))).keypoints.shape == (0, 17, 3)
-    assert np.isfinite(estimator(image, [[5, 5, 5, 5], [-90, -90, -9, -9]]).keypoints).all()
+    assert estimator([(image, np.zeros((0, 4)))])[0].shape == (0, 17, 3)
+    assert np.isfinite(estimator([(image, [[5, 5, 5, 5], [-90, -90, -9, -9]])])[0]).all()
 
     y, x = np.mgrid[:200, :300]
     spot = (255 * np.exp(-((x - 130.4) ** 2 + (y - 61.7) ** 2) / 60)).astype(np.uint8)
     monkeypatch.setattr(
-        batching, "_apply", lambda _, crops: np.asarray(crops)[:, None, ..., 0] / 255
+        pose, "_heat_maps", lambda _, crops: np.asarray(crops)[:, None, ..., 0] / 255
     )
-    poses = estimator(np.dstack([spot] * 3), [[100, 20, 160, 150], [90, 50, 200, 80]])
-    np.testing.assert_allclose(poses.keypoints[:, 0, :2], [[130.4, 61.7]] * 2, atol=0.1)
+    (poses,) = estimator([(np.dstack([spot] * 3), [[100, 20, 160, 150], [90, 50, 200, 80]])])
+    np.testing.assert_allclose(poses[:, 0, :2], [[130.4, 61.7]] * 2, atol=0.1)

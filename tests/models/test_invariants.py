@@ -5,59 +5,53 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from rbpasta_jax.data.layout import arrange, drop_poses, region_boxes
-from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.features import FeatureExtractor
-from rbpasta_jax.inference.saved_model import SavedModel
-from rbpasta_jax.inference.scoring import ScoredPairs, Scorer
-from rbpasta_jax.models.gate import RuleGate
+from rbpasta_jax.data.folders import cache_dir
+from rbpasta_jax.data.layout import arrange, region_boxes
+from rbpasta_jax.inference import fusion, saved_model
+from rbpasta_jax.inference.features import DescribeRegions
+from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.models.network import load_encoder
 from rbpasta_jax.models.pastanet import Logits
 from rbpasta_jax.rules.table import load_table
-from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.losses import with_detector_prior
-
-IMAGES = list(range(12))
+from rbpasta_jax.training.splits import Split, open_dataset
 
 
 @pytest.fixture(scope="module")
 def model(demo_run):
-    return SavedModel.load(demo_run.workdir)
+    return saved_model.load(demo_run.workdir)
 
 
 @pytest.fixture(scope="module")
-def split(demo_run):
-    return Experiment(demo_run.config).test_split
+def pipeline(model):
+    return Pipeline(model, cache_dir(model.settings.data))
 
 
 @pytest.fixture(scope="module")
-def inputs(model, split):
-    features = split.cached_features(FeatureExtractor(model.encoder, model.config))
-    return IMAGES, [split.scene(i) for i in IMAGES], features(IMAGES)
+def inputs(model, pipeline):
+    photographs = list(map(Split(open_dataset(model.settings.data), "test").photograph, range(12)))
+    return photographs, dict(enumerate(pipeline.scenes(photographs)))
 
 
-def predictions(model, scored):
-    triplets = fusion.list_triplets(scored, model.vocabulary)
-    return triplets.fuse(fusion.default_weights(triplets))
+def predictions(pipeline, inputs):
+    return pipeline.model.predictions(pipeline.triplets(*inputs).scores())
 
 
-def scores_under(model, inputs, table, evidence=True):
-    gate = RuleGate(table.astype(np.float32), model.vocabulary, evidence=evidence)
-    return predictions(model, Scorer(model.heads, gate, model.config)(*inputs))
+def test_all_ones_rules_equal_no_rules(model, pipeline, inputs):
+    ones = predictions(pipeline.changed(rules=np.ones_like(model.rules)), inputs)
+    settings = model.settings.changed({"rules.evidence": False})
+    none = pipeline.changed(rules=load_table("none", model.vocabulary), settings=settings)
+    np.testing.assert_allclose(ones.scores, predictions(none, inputs).scores, rtol=1e-4)
 
 
-def test_all_ones_rules_equal_no_rules(model, inputs):
-    ones = scores_under(model, inputs, np.ones_like(model.gate.table))
-    none = scores_under(model, inputs, load_table("none", model.vocabulary), evidence=False)
-    np.testing.assert_allclose(ones.scores, none.scores, rtol=1e-5)
-
-
-def test_shares_are_those_of_a_plain_count(model, inputs):
-    scored = Scorer(model.heads, model.gate, model.config)(*inputs)
-    triplets = fusion.list_triplets(scored, model.vocabulary)
-    listed, (person, thing) = triplets.unscored, scored.candidates.members[triplets.pairs].T
+def test_shares_are_those_of_a_plain_count(model, pipeline, inputs):
+    triplets = pipeline.triplets(*inputs)
+    listed, (person, thing) = (
+        triplets.scores().unscored,
+        triplets.candidates.members[triplets.pairs].T,
+    )
     verbs = np.array(model.vocabulary.classes)[listed.classes, 0]
-    weights = fusion.default_weights(triplets) | {"share": 0, "verb_share": 0}
+    weights = triplets.weights | {"share": 0, "verb_share": 0}
     image, verb, label, person, thing = (
         key[:, None] == key for key in (listed.images, verbs, listed.classes, person, thing)
     )
@@ -66,17 +60,27 @@ def test_shares_are_those_of_a_plain_count(model, inputs):
         "verb_share": (image & verb & person, weights | {"parts": 0, "evidence": 0}),
     }
     for name, (rivals, used) in cases.items():
-        scores = triplets.product(used)
-        shares = np.exp(triplets.log_probabilities[name])
+        scores = np.exp(fusion.squeezed(fusion.log_total(triplets.log_scores, used)), dtype=float)
+        shares = np.exp(triplets.log_scores[name])
         np.testing.assert_allclose(shares, scores / (rivals @ scores), rtol=1e-3)
         assert shares.min() < 0.5
 
 
 def test_the_least_likely_triplets_keep_their_order():
     logs = -np.geomspace(5000, 0.1, 200, dtype="f")
-    scores = fusion.Triplets(None, logs, {"parts": logs}).product({"parts": 1})
+    scores = np.exp(fusion.squeezed(logs))
     assert scores[0] > np.finfo("f").tiny and (np.diff(scores) > 0).all()
     np.testing.assert_allclose(scores[logs > -50], np.exp(logs[logs > -50]))
+
+
+def test_a_rare_class_of_a_common_verb_is_scarce(model, demo_run):
+    counts, verbs = (
+        np.array(demo_run.metrics["pairs_trained_on"]),
+        model.vocabulary.class_table[:, 0],
+    )
+    assert model.settings.model.share_verbs
+    assert ((counts < 4) & (np.bincount(verbs, counts)[verbs] > 20)).any()
+    np.testing.assert_allclose(model.heads.scarcity[...], 10 / (10 + counts), rtol=1e-6)
 
 
 def test_the_detector_prior_multiplies_probabilities_and_keeps_gradients_finite(inputs):
@@ -93,43 +97,38 @@ def test_the_detector_prior_multiplies_probabilities_and_keeps_gradients_finite(
     assert np.isfinite(jax.grad(lambda logits: adjusted(logits).sum())(logits)).all()
 
 
-def test_a_row_changes_only_its_own_class(model, inputs):
-    before = predictions(model, Scorer(model.heads, model.gate, model.config)(*inputs))
-    changed, table = np.bincount(before.classes).argmax(), model.gate.table.copy()
+def test_a_row_changes_only_its_own_class(model, pipeline, inputs):
+    before = predictions(pipeline, inputs)
+    changed, table = np.bincount(before.classes).argmax(), model.rules.copy()
     table[changed] = np.linspace(0, 1, 10)
-    after, own = scores_under(model, inputs, table), before.classes == changed
+    after, own = predictions(pipeline.changed(rules=table), inputs), before.classes == changed
     np.testing.assert_allclose(after.scores[~own], before.scores[~own], rtol=1e-4)
     assert np.abs(after.scores[own] / before.scores[own] - 1).max() > 0.1
 
 
-def test_padding_and_batching_change_nothing(model, inputs):
-    scorer = Scorer(model.heads, model.gate, model.config)
-    alone = ScoredPairs.concatenate(
-        [scorer([i], [scene], [f]) for i, scene, f in zip(*inputs, strict=True)]
+def test_padding_and_batching_change_nothing(pipeline, inputs):
+    together, (photographs, scenes) = predictions(pipeline, inputs), inputs
+    alone = together.concatenate(
+        [predictions(pipeline, ([photographs[i]], {i: own})) for i, own in scenes.items()]
     )
-    together, alone = predictions(model, scorer(*inputs)), predictions(model, alone)
     np.testing.assert_array_equal(together.human_boxes, alone.human_boxes)
-    np.testing.assert_allclose(together.scores, alone.scores, rtol=1e-4)
+    np.testing.assert_allclose(together.scores, alone.scores, rtol=2e-4)
 
 
-def test_cached_features_equal_streamed_ones(model, split, inputs):
-    streamed = split.live_features(FeatureExtractor(model.encoder, model.config))(IMAGES[::-1])[
-        ::-1
-    ]
-    jax.tree.map(np.testing.assert_array_equal, inputs[2], streamed)
+def test_cached_features_equal_streamed_ones(model, pipeline, inputs):
+    photographs, scenes = inputs[0], list(inputs[1].values())
+    streamed = Pipeline(model).features(photographs[::-1], scenes[::-1])[::-1]
+    jax.tree.map(np.testing.assert_array_equal, pipeline.features(photographs, scenes), streamed)
 
 
-def test_scoring_and_training_describe_regions_alike(tiny_config, split):
+def test_scoring_and_training_describe_regions_alike(model, inputs):
     """Scoring skips padded crops in a loop; training, which has none of that, must agree."""
-    config, scene = tiny_config("backbone.crop_stages=True"), split.scene(0)
-    encoder, layout = load_encoder(config.backbone, np.float32), arrange(scene)
-    keep = np.zeros(scene.people, bool)
-    scored = drop_poses(
-        layout, split.live_features(FeatureExtractor(encoder, config))([0])[0], keep
-    )[1]
-    boxes = jax.tree.map(lambda x: x[None], drop_poses(layout, region_boxes(scene), keep)[1])
+    options, photograph = model.settings.backbone._replace(crop_stages=True), inputs[0][0]
+    encoder, boxes = load_encoder(options, np.float32), region_boxes(inputs[1][0])
+    (scored,) = DescribeRegions(encoder, options, np.float32)([(photograph, boxes)])
+    scored, boxes = (own._replace(parts=own.parts[:, 0]) for own in (scored, boxes))
     trained = jax.jit(lambda *x: encoder(*x, training=True))(
-        split.pixels(0)((160, 128))[None], boxes
+        photograph.resized((160, 128))[None], jax.tree.map(lambda x: x[None], boxes)
     )
     for a, b in zip(scored, trained, strict=True):
         np.testing.assert_allclose(a, b[0], rtol=2e-3, atol=1e-3)

@@ -3,9 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from rbpasta_jax import register
+from rbpasta_jax.models import reasoners  # noqa: F401 (registers them)
 from rbpasta_jax.models.gate import RuleGate, shuffle_rows
 from rbpasta_jax.models.layers import Layers
-from rbpasta_jax.models.reasoners import REASONERS
 from tfds_hicodet.vocabulary import Vocabulary
 
 CLASSES = ((0, 0), (0, 1), (1, 1), (2, 1), (3, 1))
@@ -18,10 +19,10 @@ def rules():
     return table
 
 
-@pytest.mark.parametrize("name", REASONERS)
+@pytest.mark.parametrize("name", list(register.reasoner.pieces))
 def test_the_gated_form_equals_a_loop_over_classes(name):
     rng, table = np.random.default_rng(1), rules()
-    shapes = REASONERS[name]((6, 3), 8, 5, 0.0, Layers(jnp.float32, 0))
+    shapes = register.reasoner[name].make((6, 3), 8, 5, 0.0, Layers(jnp.float32, 0))
     reasoner = jax.tree.map(lambda leaf: rng.normal(0, 0.5, leaf.shape).astype("f4"), shapes)
     parts, thing, attention = (
         rng.normal(size=(1, 2, *s)).astype("f4") for s in ((10, 6), (3,), (10,))

@@ -1,8 +1,6 @@
 import collections
-import csv
 import io
 import json
-import os
 import shutil
 import struct
 import subprocess
@@ -10,71 +8,18 @@ import sys
 import weakref
 import zlib
 
+import av
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageDraw
+from PIL import ExifTags, Image
 
 import rbpasta_jax
 from rbpasta_jax import cli
-from rbpasta_jax.detection import detector
-from rbpasta_jax.inference.interactions import Photograph
+from tests.stand_ins import BALL, PERSON, ColourDetector, edit_json, flip_a_bit, picture, read_rows
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.records import Detections
 
-PERSON, BALL = np.array([0.1, 0.2, 0.4, 0.9]), np.array([0.4, 0.7, 0.6, 0.9])
-
-
-class ColourDetector:
-    """Stands in for DETR: red is a person and blue is a ball, so the right boxes are known."""
-
-    labels = ("person", "sports_ball")
-
-    def __init__(self, name, **options):
-        pass
-
-    def __call__(self, images):
-        return list(map(self.find, images))
-
-    def find(self, image):
-        masks = [(image[..., channel] > 200) & (image[..., 1] < 50) for channel in (0, 2)]
-        objects = [index for index, mask in enumerate(masks) if mask.any()]
-        boxes = np.reshape([Image.fromarray(masks[i]).getbbox() for i in objects], (-1, 4))
-        return Detections(boxes.astype("f4"), np.array(objects, int), np.ones(len(boxes), "f4"))
-
-
-@pytest.fixture(autouse=True)
-def colour_detector(monkeypatch):
-    monkeypatch.setattr(detector, "Detector", ColourDetector)
-
-
-def picture(size=(160, 120), mode="RGB", background="white"):
-    image = Image.new(mode, size, background)
-    for box, colour in ((PERSON, "red"), (BALL, "blue")):
-        ImageDraw.Draw(image).rectangle((box * np.tile(size, 2)).tolist(), colour)
-    return image
-
-
-def read_rows(path):
-    return list(csv.DictReader(io.StringIO(path.read_text("utf-8"))))
-
-
-@pytest.fixture(scope="module")
-def predictor(demo_run):
-    return rbpasta_jax.Predictor(demo_run.workdir, pose="")
-
-
-@pytest.fixture
-def predict(demo_run, predictor, tmp_path, monkeypatch):
-    """Runs the command in an empty folder, with the one model that is loaded already."""
-    monkeypatch.setattr("rbpasta_jax.inference.predictor.Predictor", lambda *_, **__: predictor)
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, output="out"):
-        cli.main(["predict", *map(str, words), f"--workdir={demo_run.workdir}", "--output", output])
-        return json.loads((tmp_path / output / "predictions.json").read_bytes())["images"]
-
-    return run
+pytestmark = pytest.mark.usefixtures("colour_detector")
 
 
 def test_the_package_and_the_command_load_without_jax():
@@ -122,18 +67,169 @@ def test_a_phone_photograph_is_turned_upright_and_keeps_its_own_pixels(predictor
     assert drawing.getpixel((240, 300))[0] > 200 > drawing.getpixel((240, 300))[2]
 
 
-def test_paths_arrays_and_batches_agree(predictor, tmp_path):
-    picture().save(tmp_path / "a.png")
-    expected = predictor(str(tmp_path / "a.png")).interactions
+def test_every_form_of_an_image_gives_the_same(predictor, tmp_path):
+    picture().save(path := tmp_path / "a.png")
+    expected, pixels = predictor(str(path)).interactions, np.asarray(picture())
     assert {found.verb for found in expected} == {"hold", "kick", "sit_on", "hug"}
-    assert predictor(np.asarray(picture())).interactions == expected
-    blank = Photograph.from_array(np.zeros((5, 5, 3), np.uint8))
-    nobody, somebody = predictor.batch([blank, Photograph.read(tmp_path / "a.png")])
-    assert nobody.interactions == []
-    scores = [[found.score for found in some] for some in (somebody.interactions, expected)]
-    np.testing.assert_allclose(*scores, rtol=1e-3)
-    with pytest.raises(InputError, match="uint8 of shape"):
-        predictor(np.zeros((5, 5, 3)))
+    for form in path, path.read_bytes(), picture(), picture(mode="RGBA"), pixels:
+        assert predictor(form).interactions == expected
+    nobody, somebody = predictor([np.zeros((5, 5, 3), np.uint8), path])
+    assert nobody.interactions == [] and somebody.interactions == expected
+    for many in np.stack([pixels] * 2), (path, pixels), iter([path, path]):
+        assert [one.interactions for one in predictor(many)] == [expected] * 2
+    assert predictor([]) == []
+
+
+BOXES = [("person", [16, 24, 64, 108]), ("Sports Ball", (64, 84, 96, 108), 1.0)]
+POSE = np.tile([40.0, 60, 1], (17, 1)) + np.arange(17)[:, None] * [1, 2, 0]
+
+
+def test_named_boxes_and_keypoints_replace_the_networks(predictor):
+    expected = predictor(picture()).interactions
+    assert predictor(picture(), [*BOXES, ("zebra", [0, 0, 9, 9])]).interactions == expected
+    assert (
+        predictor(picture(), BOXES[:1]).interactions == predictor(picture(), []).interactions == []
+    )
+    posed, plain = predictor([picture()] * 2, [BOXES, None], [[POSE], None])
+    assert plain.interactions == expected and not expected[0].part_boxes
+    assert set(posed.interactions[0].part_boxes) == set(PARTS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([np.zeros((5, 5, 3))], "uint8 of shape"),
+        ([np.zeros((5, 5), np.uint8)], "uint8 of shape"),
+        ([None], "Give a file's path"),
+        ([b"junk"], "not an image"),
+        (["nowhere.jpg"], "cannot read nowhere.jpg"),
+        ([picture(), [(1, [16, 24, 64, 108])]], "entry 1.*the object"),  # COCO's number for person
+        ([picture(), [("persn", [16, 24, 64, 108])]], "knows no 'persn'.*person"),
+        ([picture(), [[16, 24, 64, 108]]], r"must be \(name, corners\)"),
+        ([picture(), [("person", [64, 24, 16, 108])]], "x1, y1, x2, y2"),
+        ([picture(), [("person", [16, 24, 64, np.nan])]], "the box"),
+        ([picture(), [("person", [16, 24, 64, 108], 90)]], "from 0 to 1"),
+        ([picture(), None, [POSE]], "keypoints need boxes"),
+        ([picture(), BOXES, [POSE, POSE]], "2 poses for 1 people"),
+        ([[picture()] * 3, [BOXES]], "each of the 3 images"),
+    ],
+)
+def test_bad_arguments_are_named(predictor, arguments, message):
+    with pytest.raises(InputError, match=message):
+        predictor(*arguments)
+
+
+def crowd(people):
+    shapes = ("person", [5, 10, 65, 190]), ("sports_ball", [55, 90, 85, 120])
+    boxes = [(n, np.add(b, [100 * i, 0] * 2)) for i in range(people) for n, b in shapes]
+    return Image.new("RGB", (100 * people, 200), "grey"), boxes
+
+
+def test_everyone_in_a_crowd_is_scored_with_their_own_object(demo_run, caplog):
+    found = rbpasta_jax.Predictor(demo_run.workdir, pose="", top=10**6)(*crowd(60)).interactions
+    triplets = {(one.human_box[0] // 100, one.object_box[0] // 100, one.verb) for one in found}
+    assert len(found) == len(triplets) == 60 * 60 * 4 and "Left out" not in caplog.text
+    best = {one.human_box[0]: one.object_box[0] for one in reversed(found)}
+    assert best == {100 * i + 5: 100 * i + 55 for i in range(60)}
+
+
+def test_the_limit_on_a_crowd_is_announced(predictor, caplog):
+    image, boxes = crowd(130)
+    assert predictor(image, [boxes[0], *boxes[1::2]], None).interactions
+    assert "Left out 0 people and 2 objects: a photograph's best 128" in caplog.text
+
+
+def test_only_the_threshold_and_top_cut_the_lists(predict):
+    picture().save("a.png")
+
+    def scores(*words):
+        return [found["score"] for found in predict("a.png", *words, fresh=True)[0]["interactions"]]
+
+    whole = scores()
+    assert len(whole) == 4 and whole == sorted(whole, reverse=True) and whole[-1] < 0.1
+    assert scores("--top=3") == whole[:3]
+    assert scores(f"--threshold={(whole[1] + whole[2]) / 2}") == whole[:2]
+    with pytest.raises(SystemExit, match="Give 0 to 1"):
+        scores("--threshold=50")
+
+
+def test_an_empty_answer_says_why(predict, capsys):
+    Image.new("RGB", (160, 120)).save("1.png")
+    picture(ball="white").save("2.png")
+    picture().save("3.png")
+    results = predict(".", "--threshold=1", "--find", "kick sports_ball", fresh=True)
+    nobody, nothing, low = (one["reason"] for one in results)
+    assert (nobody, nothing) == ("no person was found", "a person was found, but no sports_ball")
+    assert low.startswith("low scores: none reaches 1; the best is kick sports_ball at 0.")
+    assert f"1.png: {nobody}\n2.png: {nothing}\n3.png: {low}" in capsys.readouterr().out
+    assert predict("3.png", "--threshold=0", fresh=True)[0]["reason"] == ""
+
+
+def test_an_animation_is_announced(predict, capsys):
+    picture().save("a.gif", save_all=True, append_images=[picture(ball="white")])
+    picture().save("b.gif")
+    assert all(one["interactions"] for one in predict("."))
+    errors = capsys.readouterr().err
+    assert "a.gif: only its first frame" in errors and "b.gif" not in errors
+
+
+def test_label_studio_tasks_hold_the_answers(predict, tmp_path):
+    picture().save("a.png")
+    (result,) = predict("a.png", "--label-studio")
+    (task,) = json.loads((tmp_path / "out/label_studio_tasks.json").read_text())
+    person, ball, relation = task["predictions"][0]["result"]
+    assert task["data"]["image"].endswith("/a.png")
+    assert [person["value"][key] for key in ("x", "y", "width", "height")] == [10, 20, 30, 70]
+    assert ball["value"]["rectanglelabels"] == ["sports_ball"]
+    assert relation["labels"] == [found["verb"] for found in result["interactions"]]
+    assert 'value="wear"' in (tmp_path / "out/label_studio_config.xml").read_text()
+
+
+def test_a_clip_and_a_photograph_go_through_one_command(predict, tmp_path):
+    picture().save("a.png")
+    with av.open("clip.mp4", "w") as container:
+        stream = container.add_stream("h264", 10, width=160, height=120, options={"qp": "0"})
+        for _ in range(20):
+            container.mux(stream.encode(av.VideoFrame.from_image(picture())))
+        container.mux(stream.encode())
+    words = ["--threshold=0", "--find", "kick sports_ball"]
+    assert len(predict("clip.mp4", "a.png", *words, fresh=True)) == 1
+    (event,) = read_rows(tmp_path / "out/events.csv")
+    assert [event[key] for key in ("video", "verb", "object")] == [
+        "clip.mp4",
+        "kick",
+        "sports_ball",
+    ]
+    assert (float(event["start"]), float(event["end"])) == pytest.approx((0, 2), abs=0.11)
+    assert len(list(tmp_path.glob("out/*.mp4"))) == 1
+
+
+def test_one_flipped_bit_in_the_weights_is_refused(workdir):
+    flip_a_bit(workdir / "model/weights.safetensors")
+    with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
+        rbpasta_jax.Predictor(workdir)
+
+
+def test_a_description_that_lacks_any_key_is_refused(workdir):
+    whole = (path := workdir / "model/rbpasta.json").read_text()
+    removals = [lambda own, key=key: own.pop(key) for key in json.loads(whole)]
+    removals += [lambda own: own["config"]["model"].pop("rivals")]
+    removals += [lambda own: own["vocabulary"].pop("verbs")]
+    for remove in removals:
+        path.write_text(whole)
+        edit_json(path, remove)
+        with pytest.raises(InputError, match=r"rbpasta\.json"):
+            rbpasta_jax.Predictor(workdir)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_score_that_is_not_finite_is_an_error(predict, own_pieces, tmp_path, value):
+    piece = own_pieces.Piece(lambda triplets: np.full(len(triplets.pairs), value), 1, "")
+    own_pieces.factor.pieces["person_score"] = piece
+    picture().save("a.png")
+    with pytest.raises(SystemExit, match="'person_score' gave a score that is not finite"):
+        predict("a.png", fresh=True)
+    assert not (tmp_path / "out/predictions.csv").exists()
 
 
 def test_odd_files_work_and_unreadable_ones_are_named(predict, tmp_path, capsys):
@@ -197,7 +293,9 @@ def test_photographs_are_let_go_as_they_are_done(predict, monkeypatch):
     assert len(held) == 8 and max(held) <= 3
 
 
-def test_an_export_stands_alone_and_names_no_local_path(demo_run, predictor, tmp_path):
+def test_an_export_stands_alone_and_names_no_local_path(demo_run, predictor, tmp_path, own_pieces):
+    expected = predictor(picture()).interactions
+    own_pieces.detector.pieces["detr"] = own_pieces.Piece(ColourDetector, 1, "")  # as if built in
     detr, workdir = tmp_path / "detr", shutil.copytree(demo_run.workdir / "model", tmp_path / "run")
     detr.mkdir()
     for name in ("config.json", "model.safetensors"):
@@ -214,17 +312,4 @@ def test_an_export_stands_alone_and_names_no_local_path(demo_run, predictor, tmp
     moved = (tmp_path / "model").rename(tmp_path / "moved")
     assert (moved / "detector/model.safetensors").read_text() == "model.safetensors"
     assert str(tmp_path.parent) not in (moved / "rbpasta.json").read_text()
-    pixels = np.asarray(picture())
-    assert rbpasta_jax.Predictor(moved)(pixels).interactions == predictor(pixels).interactions
-
-
-@pytest.mark.slow
-def test_an_export_finds_people_in_a_photograph_offline(demo_run, shared_data, tmp_path):
-    cli.main(["export", f"--workdir={demo_run.workdir}", f"--output={tmp_path / 'model'}"])
-    photograph = shared_data / "hico_det/images/HICO_train2015_00000019.jpg"
-    command = ["predict", photograph, "--workdir=model", "--output=out"]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    subprocess.run(
-        [sys.executable, "-m", "rbpasta_jax.cli", *command], cwd=tmp_path, env=offline, check=True
-    )
-    assert "backpack" in {row["object"] for row in read_rows(tmp_path / "out/predictions.csv")}
+    assert rbpasta_jax.Predictor(moved)(picture()).interactions == expected

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import json
 import pathlib
+import shutil
 import tarfile
 
 import numpy as np
@@ -11,21 +12,28 @@ import pytest
 
 from rbpasta_jax import cli, run
 from rbpasta_jax.configuration import load_config
-from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.saved_model import SavedModel
+from rbpasta_jax.inference import saved_model
+from tests.stand_ins import flags
 from tfds_hicodet.dataset import Dataset
+from tfds_hicodet.errors import InputError
 from tfds_hicodet.prepare import prepare
 
 OPTIONS = ["data.source=source", "detector.pose=", "train.steps=8", "train.validations=0"]
 OPTIONS += ["train.learning_rate=0.03"]
 OPTIONS += [f"model.{name}_width=4" for name in ("part", "attention", "reasoner", "instance")]
+OWN_OPTIONS = {
+    "0.1.0": ["train.soft_matches=True"],  # as a later `fast` has it; the run keeps its own
+    "0.2.0": ["train.soft_matches=True", "train.detector_prior=True", "model.dtype=float32"],
+}
+OWN_OPTIONS["0.2.0"] += ["fusion.caption_model=siglip", "train.checkpoint_every=4"]
 
 
-@pytest.fixture(autouse=True, params=["0.1.0"])
+@pytest.fixture(autouse=True, params=list(OWN_OPTIONS))
 def release(request, tmp_path, monkeypatch):
     with tarfile.open(pathlib.Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+    return request.param
 
 
 def scores(folder):
@@ -48,15 +56,55 @@ def test_the_prepared_dataset_opens_whole():
             assert image == original
 
 
-def test_the_run_resumes_with_its_own_weights_and_losses(caplog, monkeypatch):
-    monkeypatch.setitem(fusion.DEFAULT_WEIGHTS, fusion.VERB_SHARE, 0)  # a later factor
-    options = [*OPTIONS, "train.soft_matches=True"]  # as today's `fast` has it
-    stored, config = scores("run"), load_config("demo", [f"--config.{item}" for item in options])
+def rerun(release, *overrides):
+    config = load_config("demo", flags(*OPTIONS, *OWN_OPTIONS[release], *overrides))
+    return run.train_and_evaluate(config, "run", report=False)
+
+
+def predict(model):
+    given = [f"--{kind}=source/{kind}_test.json" for kind in ("detections", "keypoints")]
+    options = [f"--workdir={model}", "--output=out", "--top=1000", "--no-drawings"]
+    cli.main(["predict", "source/images/test", *given, *options])
+    return scores("out")
+
+
+def test_the_run_resumes_with_its_own_weights_and_losses(release, caplog, own_pieces):
+    if release == "0.1.0":  # a rerun has had this later factor too since 0.2.0
+        factors = own_pieces.factor.pieces
+        factors["verb_share"] = factors["verb_share"]._replace(weight=0)
+    stored = scores("run")
+    with pytest.raises(InputError, match="its seed differs"):
+        rerun(release, "seed=1")
     with caplog.at_level("INFO", "rbpasta_jax"):
-        run.train_and_evaluate(config, "run", report=False)
+        rerun(release)
     assert "Resuming training at step 8" in caplog.text
     assert_same(scores("run"), stored)
-    assert not SavedModel.load("run").config.train.soft_matches
+    assert saved_model.load("run").settings.train.soft_matches == (release != "0.1.0")
+    assert_same(predict("run"), stored)
+
+
+def test_an_interrupted_run_goes_on(release, caplog):
+    """Today's random draws are others, so the last steps cannot be the same."""
+    stored = scores("run")
+    shutil.rmtree("run/model")
+    pathlib.Path("run/predictions.csv").unlink()
+    if release == "0.1.0":  # it has one checkpoint, so it is stopped after that
+        step = 8
+    else:
+        step = 4
+        shutil.rmtree("run/checkpoints/8")
+    with caplog.at_level("INFO", "rbpasta_jax"):
+        rerun(release)
+    assert f"Resuming training at step {step}" in caplog.text
+    ours = scores("run")
+    assert [row[:2] for row in ours] == [row[:2] for row in stored]
+    assert np.corrcoef([[np.log(row[2]) for row in own] for own in (ours, stored)])[0, 1] > 0.95
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_the_releases_own_export_predicts_the_same():
+    shutil.rmtree("siglip")
+    assert_same(predict("exported"), scores("run"))
 
 
 def test_the_model_exports_and_predicts_the_same():
@@ -65,7 +113,4 @@ def test_the_model_exports_and_predicts_the_same():
     description["config"]["detector"]["name"] = ""  # so that nothing is downloaded
     path.write_text(json.dumps(description))
     cli.main(["export", "--workdir=run", "--output=model"])
-    given = [f"--{kind}=source/{kind}_test.json" for kind in ("detections", "keypoints")]
-    options = ["--workdir=model", "--output=out", "--top=1000", "--no-drawings"]
-    cli.main(["predict", "source/images/test", *given, *options])
-    assert_same(scores("out"), scores("run"))
+    assert_same(predict("model"), scores("run"))

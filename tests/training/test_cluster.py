@@ -8,18 +8,7 @@ import time
 import pytest
 
 from rbpasta_jax import run
-
-
-def assert_close(metrics, expected):
-    """Sums run in another order on another mesh."""
-    losses = [[entry["loss"] for entry in run["history"][1:]] for run in (metrics, expected)]
-    assert losses[0] == pytest.approx(losses[1], rel=2e-3)
-    # A class has about three test pairs, so one swap of near-equal scores can move its AP by ten.
-    ours, theirs = ([c["ap_default"] for c in run["classes"]] for run in (metrics, expected))
-    assert sum(a != b for a, b in zip(ours, theirs, strict=True)) <= 2
-    assert metrics["default"] == pytest.approx(expected["default"], abs=1)
-    assert metrics["fusion"] == pytest.approx(expected["fusion"], abs=0.01)
-    assert metrics["predictions"] == expected["predictions"]
+from tests.stand_ins import SMALL, assert_close
 
 
 def test_two_processes_match_one_and_their_checkpoint_resumes_anywhere(
@@ -47,6 +36,36 @@ def test_sigterm_saves_and_the_rerun_is_identical(demo_run, launch, tmp_path):
     assert job.process.wait(200) == 128 + signal.SIGTERM
     assert list((tmp_path / "run/checkpoints").glob("[0-9]*"))
     assert run.train_and_evaluate(demo_run.config, job.workdir, report=False) == demo_run.metrics
+
+
+def test_two_processes_survive_sigterm_in_both_phases_and_after_resumes(
+    tiny_config, launch_pair, tmp_path
+):
+    """A checkpoint at every step makes each signal arrive during a save."""
+
+    def latest(phase):
+        return max(
+            (int(p.name) for p in (workdir / phase).glob("*") if p.name.isdigit()), default=0
+        )
+
+    options, workdir = ("train.pretrain_steps=10", "train.steps=20", *SMALL), tmp_path / "run"
+    unbroken = run.train_and_evaluate(tiny_config(*options), tmp_path / "whole", report=False)
+    options += ("train.checkpoint_every=1", "cluster.cpu_devices=1", "cluster.model_axis=1")
+    for phase, victims in (
+        ("pretraining/checkpoints", [1]),
+        ("checkpoints", [0]),
+        ("checkpoints", [0, 1]),
+    ):
+        before, jobs = latest(phase), launch_pair(workdir, *options)
+        jobs[0].wait_until(lambda phase=phase, before=before: latest(phase) > before)
+        for victim in victims:
+            jobs[victim].process.send_signal(signal.SIGTERM)
+        assert [job.process.wait(30) for job in jobs] == [128 + signal.SIGTERM] * 2
+        assert f"Stopping on SIGTERM at step {latest(phase)}." in jobs[0].log.read_text()
+    stopped, jobs = latest("checkpoints"), launch_pair(workdir, *options)
+    for job in jobs:
+        assert_close(job.finish(), unbroken)
+    assert stopped < 20 and f"Resuming training at step {stopped} " in jobs[0].log.read_text()
 
 
 # What appears on disk as each phase starts, and roughly how many seconds the phase then lasts.

@@ -1,47 +1,26 @@
+import errno
+import functools
 import json
+import os
+import pathlib
 import shutil
 
 import numpy as np
 import pytest
 from etils import epath
 
-from rbpasta_jax import cli, main, run
+from rbpasta_jax import cli, run
 from rbpasta_jax.evaluation.mean_ap import evaluate
-from rbpasta_jax.inference import fusion
+from rbpasta_jax.evaluation.truth import Truth
+from rbpasta_jax.inference import saved_model
+from rbpasta_jax.rules.table import load_table, write_table
+from rbpasta_jax.settings import Settings
 from rbpasta_jax.training.experiment import Experiment
-
-
-def edit_json(path, change):
-    content = json.loads(path.read_text())
-    change(content)
-    path.write_text(json.dumps(content))
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.fixture
-def workdir(demo_run, tmp_path):
-    return shutil.copytree(demo_run.workdir, tmp_path / "run")
-
-
-@pytest.fixture
-def source(tiny_source, tmp_path):
-    return shutil.copytree(tiny_source, tmp_path / "source")
-
-
-@pytest.fixture
-def failure(tiny_options):
-    def message(workdir, *overrides):
-        with pytest.raises(SystemExit) as stop:
-            main.main(
-                [f"--workdir={workdir}", *tiny_options, *(f"--config.{o}" for o in overrides)]
-            )
-        assert stop.value.code.startswith("error: ") and "\n" not in stop.value.code
-        return stop.value.code
-
-    return message
+from rbpasta_jax.training.rows import Rows
+from rbpasta_jax.training.scoring import score
+from tests.stand_ins import assert_close, edit_json, flip_a_bit, snapshot
+from tfds_hicodet import locks
+from tfds_hicodet.errors import InputError
 
 
 def test_the_demo_learns_and_the_parts_earn_it(demo_run):
@@ -72,19 +51,26 @@ def test_test_labels_change_no_score(demo_run, tiny_config, workdir, source, cha
     ).read_bytes()
 
 
-def test_training_without_the_cache_gives_the_same_numbers(demo_run, tiny_config, tmp_path):
-    metrics = run.train_and_evaluate(
-        tiny_config("data.cache_features=False"), tmp_path, report=False
-    )
-    assert metrics == demo_run.metrics
+@pytest.mark.parametrize("option", ["data.cache_features=False", "data.table_gb=0"])
+def test_uncached_and_streamed_training_give_the_tables_numbers(
+    demo_run, tiny_config, tmp_path, option
+):
+    config = tiny_config(option)
+    assert Experiment(Settings.of(config)).batches().has_table == ("table" not in option)
+    metrics = run.train_and_evaluate(config, tmp_path, report=False)
+    if "table" in option:  # another program, whose sums may run in another order
+        assert_close(metrics, demo_run.metrics)
+    else:
+        assert metrics == demo_run.metrics
 
 
 def test_the_cache_follows_pixels_boxes_and_preprocessing(tiny_config, source):
     def features(*overrides):
-        experiment = Experiment(tiny_config(f"data.source={source}", *overrides))
-        return experiment.features(experiment.test_split)([0])[0].thing.tobytes()
+        experiment = Experiment(Settings.of(tiny_config(f"data.source={source}", *overrides)))
+        pipeline, photographs = experiment.untrained, [experiment.test_split.photograph(0)]
+        return pipeline.features(photographs, pipeline.scenes(photographs))[0].thing.tobytes()
 
-    seen = [features(), features("backbone.canvas=(64,96)"), features("candidates.max_objects=1")]
+    seen = [features(), features("backbone.canvas=(64,96)"), features("candidates.min_score=0.9")]
     first, second = sorted((source / "images" / "test").iterdir())[:2]
     shutil.copyfile(second, first)
     seen.append(features())
@@ -98,20 +84,18 @@ def test_a_class_without_examples_ranks_above_chance_from_its_rule(tiny_config, 
     (tmp_path / "unseen.csv").write_text(
         "verb,object\n" + "\n".join(map(",".join, withheld.items()))
     )
-    experiment = Experiment(
-        tiny_config(f"data.unseen={tmp_path / 'unseen.csv'}", "model.share_verbs=False")
-    )
-    assert not experiment.selection.class_counts[list(experiment.unseen)].any()
-    network, _ = experiment.train(epath.Path(tmp_path / "run"))
-    test = experiment.test_split
-    triplets = fusion.list_triplets(
-        experiment.score(network, test, range(len(test))), experiment.vocabulary
-    )
+    config = tiny_config(f"data.unseen={tmp_path / 'unseen.csv'}", "model.share_verbs=False")
+    experiment = Experiment(Settings.of(config))
+    assert not experiment.labels.class_counts[list(experiment.unseen)].any()
+    pipeline, _ = experiment.train(epath.Path(tmp_path / "run"))
+    test, model = experiment.test_split, pipeline.model
+    truth = Truth.from_records(test.records, model.vocabulary)
+    (scores,) = score(pipeline, test, range(len(test.records))).batches
 
     def unseen_map(predictions):
-        return evaluate(predictions, test.truth, unseen=experiment.unseen)["default"]["unseen"]
+        return evaluate(predictions, truth, unseen=experiment.unseen)["default"]["unseen"]
 
-    from_rule, rng = triplets.fuse({"parts": 1.0}), np.random.default_rng(0)
+    from_rule, rng = model.predictions(scores, {"parts": 1.0}), np.random.default_rng(0)
     chance = [
         unseen_map(from_rule._replace(scores=rng.permutation(from_rule.scores))) for _ in range(200)
     ]
@@ -153,14 +137,12 @@ def test_another_vocabulary_is_refused(failure, workdir, source):
 
 
 def test_a_non_finite_loss_stops_the_run_before_it_is_saved(failure, workdir, monkeypatch):
-    from rbpasta_jax.training.batches import Batches
-
-    def poisoned(self, step, rows, load=Batches.load):
-        batch = load(self, step, rows)
+    def poisoned(self, row, canvas, load=Rows.load):
+        batch = load(self, row, canvas)
         batch.regions.union[:] = np.nan
         return batch
 
-    monkeypatch.setattr(Batches, "load", poisoned)
+    monkeypatch.setattr(Rows, "load", poisoned)
     shutil.rmtree(workdir / "checkpoints" / "60")
     before = snapshot(workdir / "checkpoints")
     assert "non-finite by step 60" in failure(workdir)
@@ -172,11 +154,78 @@ def test_a_second_job_on_a_live_workdir_is_refused(failure, workdir):
         assert "another job is running" in failure(workdir)
 
 
-def test_a_damaged_checkpoint_falls_back_and_says_so(demo_run, workdir, caplog):
-    files = [path for path in (workdir / "checkpoints/60/state").rglob("*") if path.is_file()]
-    largest = max(files, key=lambda path: path.stat().st_size)
-    data = bytearray(largest.read_bytes())
-    data[len(data) // 2] ^= 1
-    largest.write_bytes(data)
+def test_a_workdir_without_flock_runs_and_still_refuses_a_second_job(
+    demo_run, failure, workdir, monkeypatch
+):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(locks.fcntl, "flock", flock)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 6)
+    with run.workdir.exclusive(epath.Path(workdir)):
+        assert "another job is running" in failure(workdir)
+    assert run.train_and_evaluate(demo_run.config, workdir, report=False) == demo_run.metrics
+
+
+def test_a_damaged_checkpoint_is_set_aside_where_it_cannot_be_renamed(
+    demo_run, workdir, caplog, monkeypatch
+):
+    def rename(source, target, original, **options):
+        if pathlib.Path(source) == damaged:  # Orbax has its own way to write to an object store
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+        return original(source, target, **options)
+
+    damaged = workdir / "checkpoints/60"
+    files = [path for path in (damaged / "state").rglob("*") if path.is_file()]
+    flip_a_bit(max(files, key=lambda path: path.stat().st_size))
+    before = sorted(snapshot(damaged).values())
+    for name in "rename", "replace":
+        monkeypatch.setattr(os, name, functools.partial(rename, original=getattr(os, name)))
     assert run.train_and_evaluate(demo_run.config, workdir, report=False) == demo_run.metrics
     assert "Checkpoint 60 is damaged" in caplog.text and "at step 40" in caplog.text
+    (kept,) = workdir.glob("checkpoints/damaged-60-*")
+    assert sorted(snapshot(kept).values()) == before
+
+
+def test_a_run_begun_in_float32_resumes_in_bfloat16(demo_run, tiny_config, workdir, caplog):
+    shutil.rmtree(workdir / "checkpoints/60")
+    metrics = run.train_and_evaluate(tiny_config("model.dtype=bfloat16"), workdir, report=False)
+    assert "Resuming training at step 40" in caplog.text
+    ours, theirs = (own["history"][-1]["loss"] for own in (metrics, demo_run.metrics))
+    assert ours != theirs and ours == pytest.approx(theirs, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "name", ["predictions.csv", "run.json", "model/notes.txt", "report.html", "rbpasta.json"]
+)
+def test_a_folder_with_somebody_elses_files_is_refused(failure, tmp_path, name):
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    path.write_text('{"whose": "not ours"}')
+    assert name.partition("/")[0] in failure(tmp_path)
+    assert snapshot(tmp_path) | {tmp_path / ".lock": b""} == {
+        path: b'{"whose": "not ours"}',
+        tmp_path / ".lock": b"",
+    }
+
+
+@pytest.mark.parametrize("option", ["fusion.external", "rules.table"])
+def test_an_input_at_an_outputs_path_is_refused(demo_run, failure, workdir, option):
+    path = workdir / "predictions.csv"
+    if option == "rules.table":
+        vocabulary = saved_model.load(workdir).vocabulary
+        write_table(path, load_table("body_parts", vocabulary), vocabulary)
+    before = snapshot(workdir)
+    assert "predictions.csv" in failure(workdir, f"{option}={path}")
+    assert snapshot(workdir) == before
+
+
+def test_a_record_that_lacks_any_key_is_refused(demo_run, workdir):
+    whole, folder = (path := workdir / "run.json").read_text(), epath.Path(workdir)
+    experiment = Experiment(Settings.of(demo_run.config))
+    identity = experiment.identity()
+    experiment.claim(folder, identity)
+    for key in json.loads(whole):
+        path.write_text(whole)
+        edit_json(path, lambda own, key=key: own.pop(key))
+        with pytest.raises(InputError, match=rf"run\.json lacks '{key}'"):
+            experiment.claim(folder, identity)

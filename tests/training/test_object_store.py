@@ -1,16 +1,21 @@
 """Our own files under gs://, on an in-memory file system."""
 
 import json
+import types
 
+import jax
 import numpy as np
 import pytest
 from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
-from rbpasta_jax.data.store import Store
 
-from rbpasta_jax.inference.saved_model import SavedModel
+from rbpasta_jax.data.folders import cache_dir, keep_compiled
+from rbpasta_jax.inference import saved_model
+from rbpasta_jax.inference.cache import cached
+from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import workdir
 from rbpasta_jax.training.events import EventWriter
+from tfds_hicodet import locks
 from tfds_hicodet.errors import InputError
 
 
@@ -27,18 +32,40 @@ def bucket(monkeypatch, tmp_path):
     return workdir.absolute(f"gs://bucket/{tmp_path.name}")
 
 
+class Once:
+    name, version = "once", 1
+
+    def __init__(self):
+        self.answers = [[(np.array([69]),)]]
+
+    def fingerprint(self):
+        return None
+
+    def __call__(self, inputs):
+        return self.answers.pop()
+
+
 def test_the_cache(bucket):
-    store = Store(
-        bucket / "cache", 70, (0,), lambda indices: [(np.array([i]),) for i in indices], ""
+    stage = Once()
+    assert [cached(stage, ["a"], bucket / "cache")[0][0].tolist() for _ in "12"] == [[69]] * 2
+
+
+def test_a_bucket_does_not_become_the_compilation_cache(bucket, tiny_config, monkeypatch):
+    data, updates = Settings.of(tiny_config(f"data.cache_dir={bucket}")).data, {}
+    config = types.SimpleNamespace(
+        values={"jax_compilation_cache_dir": None}, update=updates.__setitem__
     )
-    assert store[69][0].tolist() == [69]
-    assert sorted(path.name for path in store.folder.iterdir()) == ["00000000.zip", "00000064.zip"]
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "config", config)
+        keep_compiled(data)
+    assert updates["jax_compilation_cache_dir"] == f"{data.dir}/rbpasta/compiled"
+    assert cache_dir(data) == bucket
 
 
 def test_the_model_the_identity_and_the_events(bucket, demo_run):
-    SavedModel.load(demo_run.workdir).save(bucket / "model")
-    assert SavedModel.load(bucket).fusion == demo_run.metrics["fusion"]
-    workdir.check_identity(bucket, {"seed": 3})
+    saved_model.save(saved_model.load(demo_run.workdir), bucket / "model")
+    assert saved_model.load(bucket).fusion == demo_run.metrics["fusion"]
+    workdir.claim(bucket, {"seed": 3}, None)
     assert json.loads((bucket / "run.json").read_text())["seed"] == 3
     events = EventWriter(bucket)
     events.write({"step": 1, "some_loss": 2.0})
@@ -48,7 +75,7 @@ def test_the_model_the_identity_and_the_events(bucket, demo_run):
 
 
 def test_a_live_lease_is_refused_and_a_dead_one_is_taken_over(bucket, monkeypatch):
-    monkeypatch.setattr(workdir, "LEASE_SECONDS", 3)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 3)
     with workdir.exclusive(bucket):
         with pytest.raises(InputError, match="another job"), workdir.exclusive(bucket):
             pass

@@ -3,23 +3,24 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from etils import epath
 from PIL import Image
 
-from rbpasta_jax import run
+from rbpasta_jax import cluster, register, run
 from rbpasta_jax.configuration import SHIPPED, load_config
-from rbpasta_jax.inference.saved_model import SavedModel
+from rbpasta_jax.inference import saved_model
 from rbpasta_jax.models.activity2vec import WordVectors
-from rbpasta_jax.models.reasoners import REASONERS
 from rbpasta_jax.models.weights import named_arrays
+from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import experiment
 from rbpasta_jax.training.optimizer import learning_rate
 from rbpasta_jax.training.step import TrainStep
 
 
-@pytest.mark.parametrize("reasoner", REASONERS)
+@pytest.mark.parametrize("reasoner", list(register.reasoner.pieces))
 def test_each_reasoner_learns_the_demo_and_its_part_states(tiny_config, tmp_path, reasoner):
     """Without the evidence term, which would find the verbs by itself."""
     small = ("model.reasoner_width=32", "model.rivals=False", "model.streams=()", "train.steps=100")
@@ -60,18 +61,32 @@ def test_the_paper_recipe_runs_both_stages_and_compiles_each_once(
     metrics = run.train_and_evaluate(config, tmp_path, report=False)
     assert len(traced) == 2
     assert (tmp_path / "pretraining/checkpoints/4").is_dir()
-    assert {"person", "object", "spatial", "parts"} < metrics["fusion"].keys()
+    published = {"person", "object", "spatial", "parts", "person_score", "object_score"}
+    assert metrics["fusion"].keys() == published and "interactiveness" not in metrics["history"][-1]
 
-    model = SavedModel.load(epath.Path(tmp_path))
+    model = saved_model.load(epath.Path(tmp_path))
+    assert not model.tables  # neither the layout prior nor captions
     trained, start = (
         named_arrays(model.encoder),
-        named_arrays(experiment.Experiment(config).encoder),
+        named_arrays(experiment.Experiment(Settings.of(config)).untrained.model.encoder),
     )
     moved = {name.split(".")[0] for name in start if (start[name] != trained[name]).any()}
     assert moved == {"backbone", "person_stage", "union_stage"}
     np.testing.assert_array_equal(
         model.heads.activity2vec.state_words[...], random_words("", model.vocabulary)[0]
     )
+
+
+def test_worker_processes_give_the_batches_of_threads(small_paper):
+    def batches(workers):
+        config = load_config("paper", [*small_paper, f"--config.data.workers={workers}"])
+        own = experiment.Experiment(Settings.of(config)).batches()
+        spans = [range(step, step + 1) for step in range(3, 8)]
+        return jax.device_get(list(own.feeds(spans, cluster.make_mesh(1))))
+
+    threads = batches(0)
+    assert len({feed.rows.images.tobytes() for feed in threads}) == 5
+    jax.tree.map(np.testing.assert_array_equal, batches(2), threads)
 
 
 def test_the_published_schedule_restarts_and_ends_mid_cycle():

@@ -1,0 +1,109 @@
+"""What is withheld, or held out for validation, teaches nothing."""
+
+import json
+
+import numpy as np
+import pytest
+
+from rbpasta_jax import run
+from rbpasta_jax.data.demo import write_demo
+from rbpasta_jax.prior import shipped
+from rbpasta_jax.settings import Settings
+from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.scoring import measure, score
+from tests.stand_ins import edit_json
+
+
+@pytest.fixture
+def unseen(tmp_path):
+    (tmp_path / "unseen.txt").write_text("hold sports_ball\nhug sports_ball")
+    return f"data.unseen={tmp_path / 'unseen.txt'}"
+
+
+@pytest.mark.parametrize("kind", ["unseen", "few"])
+def test_moving_withheld_pairs_that_overlap_no_detection_changes_no_prediction(
+    tiny_config, source, unseen, tmp_path, kind
+):
+    config = tiny_config(
+        f"data.source={source}", unseen if kind == "unseen" else "data.pairs_per_verb=3"
+    )
+    experiment = Experiment(Settings.of(config))
+    moved = [
+        (image, row)
+        for image, own in experiment.labels.withheld.items()
+        for row, box in enumerate(experiment.train_split.records[image].pairs.object_boxes)
+        if box.tolist() in own.object_boxes.tolist()
+    ]
+    assert len(moved) > 3
+
+    def predictions(corner):
+        def move(content):
+            for image, row in moved:
+                own = content["annotation"][image]
+                own["boxes_h"][row] = np.add([1, 1, 3, 5], corner).tolist()
+                own["boxes_o"][row] = np.add([4, 1, 6, 3], corner).tolist()
+
+        edit_json(source / "instances_train.json", move)
+        run.train_and_evaluate(config, tmp_path / str(corner), report=False)
+        return (tmp_path / f"{corner}/predictions.csv").read_bytes()
+
+    assert predictions(0) == predictions(110)
+
+
+def test_validation_has_no_true_box_and_no_withheld_class(tiny_config, source, unseen):
+    def drop_every_other(found):
+        del found[::2]
+
+    edit_json(source / "detections_train.json", drop_every_other)
+    config = tiny_config(f"data.source={source}", unseen, "data.validation_share=0.4")
+    experiment = Experiment(Settings.of(config))
+    labels, records = experiment.labels, experiment.train_split.records
+    assert not labels.pairs.keys() & labels.validation
+    assert any(
+        np.isin(records[i].pairs.classes, experiment.unseen).any() for i in labels.validation
+    )
+
+    model = experiment.untrained.model
+    batches = score(experiment.untrained, experiment.train_split, labels.validation).batches
+    for found in map(model.predictions, batches):
+        for image, *boxes in zip(found.images, found.human_boxes, found.object_boxes, strict=True):
+            detected = records[labels.validation[image]].detections.boxes.clip(0, [160, 120] * 2)
+            assert all(np.abs(detected - box).max(1).min() < 1e-3 for box in boxes)
+    classes = measure(model, batches, labels.validation_truth).compute()["classes"]
+    counted = {index for index, own in enumerate(classes) if own["ap_default"] is not None}
+    assert counted and not counted & set(experiment.unseen)
+
+
+def test_on_hico_det_the_prior_learns_anew_from_visible_labels_only(tiny_config, unseen, tmp_path):
+    write_demo(source := tmp_path / "source", train_images=20, test_images=2)
+    path, factors = source / "instances_train.json", "fusion.factors=('layout', 'parts')"
+
+    def experiment(*overrides):
+        return Experiment(Settings.of(tiny_config(f"data.source={source}", factors, *overrides)))
+
+    def prior(*overrides):
+        return experiment(*overrides).untrained.model.tables["layout.verbs"].tobytes()
+
+    original = shipped.layout_weights()["verbs"].tobytes()
+    assert prior(unseen) == original  # other photographs are not those that it has seen
+
+    for own in [*source.glob("*_train.json"), *source.glob("images/train/*")]:
+        if own.suffix == ".json":
+            own.write_text(own.read_text().replace("synthetic_train_", "HICO_train2015_"))
+        else:
+            own.rename(own.with_name(own.name.replace("synthetic_train_", "HICO_train2015_")))
+    content = json.loads(path.read_text())
+    assert prior("data.validation_share=0") == original
+    visible = prior(unseen)
+    assert len({original, visible, prior()}) == 3
+
+    first = experiment(unseen)
+    swapped = dict(zip(first.unseen, first.unseen[::-1], strict=True))
+    for image, own in enumerate(content["annotation"]):
+        own["hoi"] = [swapped.get(index, index) for index in own["hoi"]]
+        own["verb"] = [content["correspondence"][index][2] for index in own["hoi"]]
+        if image in first.labels.validation:
+            own["boxes_o"] = [[1, 1, 9, 9] for _ in own["hoi"]]
+    assert first.labels.validation and any(len(p.classes) for p in first.labels.withheld.values())
+    path.write_text(json.dumps(content))
+    assert prior(unseen) == visible
