@@ -28,7 +28,7 @@ _ADDED: dict[int, dict[str, Any]] = {
         "detector.open": "",
         "backbone.kind": "pretrained",
         "rules.borrow": False,
-        "train.correct_prior": False,
+        "fusion.half_trust": 0.0,
         "fusion.calibrate": False,
         "fusion.caption_temperature": 3.0,
         "fusion.other_captions": False,

@@ -86,7 +86,6 @@ class Train(NamedTuple):
     accumulate: int
     losses: tuple[str, ...]
     negatives_per_positive: int
-    correct_prior: bool
     soft_matches: bool
     detector_prior: bool
     pose_dropout: float
@@ -103,6 +102,7 @@ class Train(NamedTuple):
 
 class Fusion(NamedTuple):
     factors: tuple[str, ...]
+    half_trust: float
     fit: bool
     calibrate: bool
     caption_model: str

@@ -82,7 +82,6 @@ def get_config() -> ConfigDict:
     train.accumulate = 1  # run a batch in this many pieces, to save memory
     train.losses = ("classes", "interactiveness", "attention", "states")
     train.negatives_per_positive = 4  # 0 for every negative
-    train.correct_prior = False  # the streams learn a correction to the other factors' score
     train.soft_matches = False  # a class's target rises from 0 at IoU 0.35 to 1 at 0.65
     train.detector_prior = False  # the class loss is on the product with both detector scores
     train.pose_dropout = 0.15
@@ -99,6 +98,7 @@ def get_config() -> ConfigDict:
     config.fusion = fusion = ConfigDict()
     fusion.factors = ("parts", "instance", "interactiveness", "evidence", "caption")
     fusion.factors += ("person_score", "object_score", "share", "verb_share")
+    fusion.half_trust = 0.0  # with this many pairs of a verb, the heads have half their say
     fusion.fit = True  # on the validation split
     fusion.calibrate = True  # scores to probabilities, on the same
     fusion.caption_model = ""  # a SigLIP, to match each class's name with the image

@@ -15,8 +15,9 @@ SIGLIP = "google/siglip-base-patch16-224"
 def get_config() -> ConfigDict:
     config = default.get_config()
     config.train.negatives_per_positive = 0  # they are computed anyway, as rivals
-    config.train.update(soft_matches=True, correct_prior=True)
+    config.train.update(soft_matches=True, detector_prior=True)
     config.fusion.factors = ("person_score", "object_score", "caption", "verb_caption", "layout")
     config.fusion.factors += ("contact", "prominence", "parts", "instance", "share", "verb_share")
+    config.fusion.half_trust = 0.001
     config.fusion.caption_model = SIGLIP
     return config

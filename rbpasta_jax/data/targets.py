@@ -24,7 +24,6 @@ class Targets(NamedTuple):
 
     classes: Float[AnyArray, "*rows pairs slots"]
     class_weights: Float[AnyArray, "*rows pairs slots"]
-    prior: Float[AnyArray, "*rows pairs slots"]  # the logit that the streams correct, or zero
     interacts: Bool[AnyArray, "*rows pairs"]
     counts: Bool[AnyArray, "*rows pairs"]  # whether the pair enters the loss at all
     attention: Float[AnyArray, "*rows pairs parts"]
@@ -109,7 +108,6 @@ class Labeller:
         return Targets(
             classes=classes.astype(np.float32),
             class_weights=weights.astype(np.float32),
-            prior=np.zeros(slots.shape, np.float32),
             interacts=interacts,
             counts=counts,
             attention=(labelled[..., None] * attention).max(1, initial=0),

@@ -5,12 +5,13 @@ import functools
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.inference.fusion import Calibration, Scores, Weights, log_total, squeezed
 from rbpasta_jax.models.pastanet import PaStaNet
 from rbpasta_jax.models.regions import RegionEncoder
+from rbpasta_jax.prior import network
 from rbpasta_jax.settings import Settings
 from tfds_hicodet.vocabulary import Vocabulary
 
@@ -31,6 +32,14 @@ class Model:
         """The layout prior's weights, if the model has one."""
         named = ((name.partition("layout."), own) for name, own in self.tables.items())
         return {name: own.astype(np.float32) for (_, _, name), own in named if name}
+
+    def layout_logits(
+        self, boxes: Float[np.ndarray, "pairs 2 4"], objects: Int[np.ndarray, " pairs"]
+    ) -> network.LayoutLogits | None:
+        if not self.layout:
+            return None
+        rows = self.tables["object_rows"][objects]
+        return network.layout_logits(self.layout, boxes, self.layout["objects"][rows])
 
     @property
     def threshold(self) -> float:

@@ -25,7 +25,6 @@ from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.inference.scoring import run_heads
 from rbpasta_jax.inference.triplets import Triplets, list_candidates
 from rbpasta_jax.models.gate import RuleGate
-from rbpasta_jax.prior.network import layout_logits
 from tfds_hicodet.records import NO_POSES, Detections, Poses
 from tfds_hicodet.vocabulary import PERSON
 
@@ -127,10 +126,7 @@ class Pipeline:
         candidates, paired = list_candidates(scenes), list(scenes.values())
         classes = slot_classes(self.model.vocabulary)[candidates.objects]
         pairs, slots = np.nonzero(classes != EMPTY)
-        layout = logits = None
-        if weights := self.model.layout:
-            rows = self.model.tables["object_rows"][candidates.objects]
-            layout = layout_logits(weights, candidates.boxes, weights["objects"][rows])
+        layout, logits = self.model.layout_logits(candidates.boxes, candidates.objects), None
         if self.model.heads:
             features = self.features(photographs, paired)
             logits = run_heads(

@@ -1,6 +1,7 @@
 """The file in the package: the layout prior, and SigLIP's vectors of HICO-DET's names."""
 
 import functools
+import hashlib
 import json
 import pathlib
 from collections.abc import Mapping, Sequence
@@ -27,6 +28,10 @@ def to_bytes(
     about = {"format_version": 1, "credit": CREDIT, _PHRASES: phrases, "model": fingerprint}
     arrays = {**weights, _PHRASES: vectors.astype(np.float16)}
     return safetensors.numpy.save(arrays, {"about": json.dumps(about)})
+
+
+def fingerprint() -> str:
+    return hashlib.sha256(PATH.read_bytes()).hexdigest()
 
 
 def layout_weights() -> dict[str, np.ndarray]:

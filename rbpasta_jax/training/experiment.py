@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import logging
 from typing import Any
 
@@ -14,6 +13,7 @@ from rbpasta_jax import cluster, migrations, register
 from rbpasta_jax.configs import default
 from rbpasta_jax.content import content_key
 from rbpasta_jax.data.folders import cache_dir
+from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.zero_shot import unseen_classes
 from rbpasta_jax.inference import knowledge
@@ -42,11 +42,10 @@ from rbpasta_jax.training.loop import Phase, train_phase
 from rbpasta_jax.training.losses import PRETRAINING_LOSSES
 from rbpasta_jax.training.open_correction import fit_correction
 from rbpasta_jax.training.prior import layout_for, trust
-from rbpasta_jax.training.rows import Example, Rows, training_examples
+from rbpasta_jax.training.rows import Rows, training_scenes
 from rbpasta_jax.training.scoring import measure, score
 from rbpasta_jax.training.splits import Split, open_dataset
 from tfds_hicodet.dataset import Dataset
-from tfds_hicodet.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -113,8 +112,6 @@ class Experiment:
             table = with_borrowed_rules(table, missing, vocabulary, embed)
         table = shuffle_rows(table, settings.seed) if rules.shuffle else table
         has_layout = "layout" in settings.fusion.factors
-        if settings.train.correct_prior and not has_layout:
-            raise InputError("train.correct_prior needs the layout prior in fusion.factors.")
         layout = layout_for(records, self.labels, vocabulary, cache) if has_layout else None
         model = knowledge.informed_model(settings, vocabulary, table, embed, layout)
         counts = migrations.counts_for_scarcity(self.labels.class_counts, vocabulary, stored)
@@ -135,30 +132,13 @@ class Experiment:
             "detector": "" if split.has_detections else self._detector_identity(),
             "poses": "" if split.has_poses else pose and weights_fingerprint(pose),
             workdir.POSE_MODEL: None if split.has_poses and self.test_split.has_poses else pose,
-            "prior": self._prior_identity(),
+            "prior": shipped.fingerprint() if model.layout else "",
             "withheld classes": sorted(map(int, self.unseen)),
             "backbone": backbone_fingerprint(self.settings.backbone, model.encoder),
             "rule table": content_key(table=model.rules.tolist()),
             "table of per-image rules": content_key(rules=image_rules),
         }
         return {key: value for key, value in identity.items() if with_rules or "rule" not in key}
-
-    def _prior_identity(self) -> str:
-        """The factors before training are free to change, unless training builds on them."""
-        model, fusion = self.untrained.model, self.settings.fusion
-        layout = {
-            name: hashlib.sha256(own.tobytes()).hexdigest()
-            for name, own in shipped.layout_weights().items()
-        }
-        captions = fusion.caption_model and weights_fingerprint(fusion.caption_model)
-        built_on = [
-            fusion._replace(fit=False, calibrate=False, external="", caption_model=captions)
-        ]
-        return (
-            content_key(layout=layout, factors=built_on * self.settings.train.correct_prior)
-            if model.layout
-            else ""
-        )
 
     def _detector_identity(self) -> list[Any]:
         finder, name = self.untrained.finder, self.settings.detector.open
@@ -171,15 +151,15 @@ class Experiment:
         """With what labels teach apart from the heads, which are still as they begin."""
         pipeline, split, labels = self.untrained, self.train_split, self.labels
         vocabulary, tables = pipeline.model.vocabulary, dict(pipeline.model.tables)
-        if self.settings.train.correct_prior:
-            tables["trust"] = trust(labels.class_counts, vocabulary)
+        if half := self.settings.fusion.half_trust:
+            tables["trust"] = trust(labels.class_counts, vocabulary, half)
         if not split.has_detections and pipeline.finder.needs_open_detector():
             tables["open_correction"] = fit_correction(pipeline.finder, split, labels, vocabulary)
         return pipeline.changed(tables=tables, heads=self._heads)
 
     @functools.cached_property
-    def _examples(self) -> dict[int, Example]:
-        return training_examples(self._start, self.train_split, self.labels)
+    def _scenes(self) -> dict[int, Scene]:
+        return training_scenes(self._start, self.train_split, self.labels)
 
     def network(self) -> Network:
         is_trained = self.settings.backbone.trainable
@@ -197,7 +177,7 @@ class Experiment:
             image_rules=self._image_rules if with_rules else {},
         )
         return Batches(
-            Rows(self._start, self.train_split, self._examples, self.labels, labeller), options
+            Rows(self._start, self.train_split, self._scenes, self.labels, labeller), options
         )
 
     def train(self, folder: epath.Path) -> tuple[Pipeline, History]:
@@ -211,7 +191,7 @@ class Experiment:
         log.info(
             "Training %s weights on %d images; %d more are for validation.",
             f"{parameter_overview.count_parameters(named_arrays(network, nnx.Param)):,.0f}",
-            len(self._examples),
+            len(self._scenes),
             len(self.labels.validation),
         )
         steps = train.pretrain_steps

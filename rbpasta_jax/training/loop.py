@@ -46,9 +46,8 @@ def train_phase(
 ) -> tuple[Network, History]:
     """Returns the trained network, with its weights on the host, and the logged figures."""
     train, mesh = config.train, cluster.make_mesh(config.cluster.model_axis)
-    step_function = train_step(
-        network, gate, mesh, train, (phase.steps, batches.steps_per_epoch), phase.losses
-    )
+    schedule = (phase.steps, batches.steps_per_epoch if train.optimizer == "sgd" else 0)
+    step_function = train_step(network, gate, mesh, train, schedule, phase.losses)
     state, constants = (
         step_function.initial_state(network),
         step_function.constants(network, config.seed),

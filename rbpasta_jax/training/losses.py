@@ -38,7 +38,7 @@ def classes(logits: Logits, targets: Targets) -> Float[Array, ""]:
     return jnp.stack(
         [
             _total(
-                own + targets.prior,
+                own,
                 targets.classes,
                 targets.counts & (targets.interacts | judges_pairs(name)),
                 targets.class_weights,

@@ -81,4 +81,8 @@ def _fit(
         objective, start, jac=True, bounds=bounds, options={"maxiter": 50}
     ).x
     change = best[2:].reshape(queries.shape) / best[0]
-    return np.column_stack([change, -change @ centre])
+    # The candidates' logits keep their mean and spread, so that their scale stays DETR's.
+    before, after = logits[counted], (logits + vectors @ change.T)[counted]
+    scale = before.std() / max(after.std(), 1e-6)
+    bias = before.mean() - scale * (after.mean() + change @ centre)
+    return np.column_stack([scale * (queries + change) - queries, bias])

@@ -16,8 +16,6 @@ from tfds_hicodet import hico
 from tfds_hicodet.records import Pairs, Record, pairs_without_states
 from tfds_hicodet.vocabulary import Vocabulary
 
-_FULL_TRUST, _HALF_TRUSTED = 1.0, 1e-3
-
 
 class _TrainLayout:
     name, version = "layout", layout_prior.VERSION
@@ -56,9 +54,9 @@ def layout_for(
 
 
 def trust(
-    counts: Int[np.ndarray, " classes"], vocabulary: Vocabulary
+    counts: Int[np.ndarray, " classes"], vocabulary: Vocabulary, half: float
 ) -> Float[np.ndarray, " classes"]:
     """How far each class's learned correction counts: from 0, with its verb's examples."""
     verbs = vocabulary.class_table[:, 0]
     examples = np.bincount(verbs, counts)[verbs]
-    return (_FULL_TRUST * examples / (examples + _HALF_TRUSTED)).astype(np.float32)
+    return (examples / (examples + half)).astype(np.float32)

@@ -1,21 +1,17 @@
 """The training images as rows of one shape: packed features, or one image and its boxes."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
-from jaxtyping import Float
 
 from rbpasta_jax import cluster
 from rbpasta_jax.data.canvas import Canvas, Canvases
 from rbpasta_jax.data.layout import arrange, region_boxes
 from rbpasta_jax.data.packing import Capacity, Item, assign_rows, pack
 from rbpasta_jax.data.scenes import Scene
-from rbpasta_jax.data.slots import slot_classes
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.tiles import tiles
-from rbpasta_jax.inference.fusion import log_total
 from rbpasta_jax.inference.pipeline import Pipeline
-from rbpasta_jax.inference.triplets import Triplets
 from rbpasta_jax.training.draws import Batch
 from rbpasta_jax.training.labels import Labels, labelled_boxes
 from rbpasta_jax.training.splits import Split
@@ -24,45 +20,21 @@ from tfds_hicodet.errors import InputError
 EMPTY_ROW = -1
 
 
-class Example(NamedTuple):
-    scene: Scene
-    attention: Float[np.ndarray, "pairs parts"] | None = None  # the layout prior's logits
-    prior: Float[np.ndarray, "pairs slots"] | None = None  # the logits that training corrects
-
-
-def training_examples(pipeline: Pipeline, split: Split, labels: Labels) -> dict[int, Example]:
+def training_scenes(pipeline: Pipeline, split: Split, labels: Labels) -> dict[int, Scene]:
     """Of the images that have a pair. Each host fills the cache for its own share first."""
     options, images = pipeline.model.settings, list(labels.pairs)
-    examples: dict[int, Example] = {}
+    scenes: dict[int, Scene] = {}
     for is_own, some in (True, cluster.own_share(images)), (False, images):
-        for chunk in split.chunks([i for i in some if i not in examples], "features"):
+        for chunk in split.chunks([i for i in some if i not in scenes], "features"):
             extra = [labelled_boxes(labels.pairs[i], pipeline.model.vocabulary) for i in chunk]
-            scenes = dict(zip(chunk, pipeline.scenes(list(chunk.values()), extra), strict=True))
-            examples |= {image: Example(scene) for image, scene in scenes.items()}
+            scenes |= zip(chunk, pipeline.scenes(list(chunk.values()), extra), strict=True)
             if is_own and options.data.cache_features and not options.backbone.trainable:
                 paired = [image for image in chunk if len(scenes[image].pairs)]
                 pipeline.features([chunk[i] for i in paired], [scenes[i] for i in paired])
-            if pipeline.model.layout and (
-                known := pipeline.changed(heads=None).triplets(list(chunk.values()), scenes)
-            ):
-                examples |= _with_priors(known)
         cluster.wait_for_all("features")
-    if paired := [image for image in images if len(examples[image].scene.pairs)]:
-        return {image: examples[image] for image in paired}
+    if paired := [image for image in images if len(scenes[image].pairs)]:
+        return {image: scenes[image] for image in paired}
     raise InputError("no training image has a candidate pair. Check the annotations.")
-
-
-def _with_priors(known: Triplets) -> dict[int, Example]:
-    model, images = known.model, known.candidates.images
-    assert known.layout and model.calibration
-    prior = np.zeros((len(images), slot_classes(model.vocabulary).shape[1]), np.float32)
-    if model.settings.train.correct_prior:
-        total = log_total(known.log_scores, known.weights)
-        prior[known.pairs, known.slots] = model.calibration.slope * total + model.calibration.offset
-    return {
-        image: Example(scene, known.layout.parts[images == image], prior[images == image])
-        for image, scene in known.scenes.items()
-    }
 
 
 class Rows:
@@ -70,14 +42,14 @@ class Rows:
         self,
         pipeline: Pipeline,
         split: Split,
-        examples: dict[int, Example],
+        scenes: dict[int, Scene],
         labels: Labels,
         labeller: Labeller,
     ) -> None:
         # Worker processes get a copy of this object, and have no use for the networks.
         self._features = None if pipeline.model.settings.backbone.trainable else pipeline.features
-        self._split, self._examples = split, examples
-        scenes = {image: example.scene for image, example in examples.items()}
+        self._split, self._scenes = split, scenes
+        self._model = dataclasses.replace(pipeline.model, heads=None, encoder=None)
         self._labels, self._labeller, options = labels, labeller, pipeline.model.settings
         self.has_pixels, images = options.backbone.trainable, list(scenes)
         if not self.has_pixels:
@@ -118,13 +90,18 @@ class Rows:
         return Batch(layout, regions, targets, owners, pixels)
 
     def _item(self, owner: int, image: int, tile: int) -> Item:
-        (scene, attention, prior), labels = self._examples[image], self._labels
+        scene, labels = self._scenes[image], self._labels
         name = self._split.records[image].name
         targets = self._labeller(name, scene, labels.pairs[image], labels.withheld[image])
-        targets = targets if prior is None else targets._replace(prior=prior)
+        things = scene.things
+        prior = self._model.layout_logits(
+            things.boxes[scene.pairs], things.objects[scene.pairs[:, 1]]
+        )
         if self._features:
             (regions,) = self._features([self._split.photograph(image)], [scene])
         else:
             regions = region_boxes(scene)
         owners = np.full(len(scene.pairs), owner, np.int32)
-        return tiles(Item(arrange(scene, attention), regions, (targets, owners)))[tile]
+        return tiles(
+            Item(arrange(scene, prior.parts if prior else None), regions, (targets, owners))
+        )[tile]

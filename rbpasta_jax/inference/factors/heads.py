@@ -36,8 +36,9 @@ def _streams(triplets: Triplets) -> dict[str, Float[np.ndarray, " rows"]]:
     logits = {
         name: np.asarray(own)[triplets.pairs, triplets.slots] for name, own in streams.items()
     }
-    if not triplets.model.settings.train.correct_prior:
+    if (trust := triplets.model.tables.get("trust")) is None:
         return {name: log_expit(own) for name, own in logits.items()}
-    # A correction is in the units of the calibrated logit, and counts as far as examples allow.
-    trust = triplets.model.tables["trust"][triplets.classes] if logits else 0
-    return {name: trust * own for name, own in logits.items()}
+    # A correction: zero before training, and counted as far as the examples allow.
+    return {
+        name: trust[triplets.classes] * (log_expit(own) + np.log(2)) for name, own in logits.items()
+    }

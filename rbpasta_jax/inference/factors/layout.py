@@ -13,4 +13,7 @@ def layout(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
     if triplets.layout is None:
         return None
     mixtures = triplets.model.tables["verb_mixtures"][triplets.classes]
-    return np.einsum("rv,rv->r", log_expit(triplets.layout.verbs)[triplets.pairs], mixtures)
+    is_known = triplets.model.tables["object_rows"][triplets.candidates.objects] >= 0
+    # Layouts of other objects say less about one that HICO-DET lacks.
+    logs = log_expit(triplets.layout.verbs) * np.where(is_known, 1, 0.5).astype("f")[:, None]
+    return np.einsum("rv,rv->r", logs[triplets.pairs], mixtures)
