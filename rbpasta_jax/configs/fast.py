@@ -14,10 +14,17 @@ SIGLIP = "google/siglip-base-patch16-224"
 
 def get_config() -> ConfigDict:
     config = default.get_config()
-    config.train.negatives_per_positive = 0  # they are computed anyway, as rivals
-    config.train.update(soft_matches=True, detector_prior=True)
+    config.model.update(part_width=32, attention_width=32, rivals=False)
+    config.rules.update(evidence=False, supervise=False)
+    config.train.update(
+        losses=("classes", "attention", "states"),
+        negatives_per_positive=0,
+        soft_matches=True,
+        detector_prior=True,
+        learning_rate=8e-3,
+    )
     config.fusion.factors = ("person_score", "object_score", "caption", "verb_caption", "layout")
     config.fusion.factors += ("contact", "prominence", "parts", "instance", "share", "verb_share")
-    config.fusion.half_trust = 0.001
+    config.fusion.half_trust = 20.0
     config.fusion.caption_model = SIGLIP
     return config

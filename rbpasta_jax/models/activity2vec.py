@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from rbpasta_jax import settings
 from rbpasta_jax.data.layout import Layout, Regions
 from rbpasta_jax.models import geometry
-from rbpasta_jax.models.layers import PART_GROUPS, Layers, Rivals, dropout, per_pair
+from rbpasta_jax.models.layers import PART_GROUPS, Layers, Rivals, dropout, per_pair, spread
 from tfds_hicodet.body import GROUPS, PARTS
 from tfds_hicodet.vocabulary import Vocabulary
 
@@ -68,10 +68,10 @@ class Activity2Vec(nnx.Module):
     def __call__(self, layout: Layout, regions: Regions, rngs: nnx.Rngs | None) -> Activity:
         links, (wide, width) = layout.links, self.widths
         positions = geometry.part_geometry(layout)
-        part = per_pair(self.part_input(regions.parts), links.person)
+        part = spread(self.part_input(regions.parts), links.person)
         part += self.geometry_input(positions)
         named = self.thing_embedding(jnp.asarray(layout.things.objects))
-        thing = per_pair(self.thing_input(regions.thing) + named, links.thing)
+        thing = spread(self.thing_input(regions.thing) + named, links.thing)
 
         body = [positions.reshape(*positions.shape[:2], -1), geometry.pair_geometry(layout)]
         summary = nnx.relu(self.body_input(jnp.concatenate(body, axis=-1)) + thing[..., :wide])
@@ -84,7 +84,7 @@ class Activity2Vec(nnx.Module):
         )
 
         person = self.person_context(jnp.concatenate([regions.person, regions.scene], axis=-1))
-        context = per_pair(person, links.person) + self.union_context(regions.union)
+        context = spread(person, links.person) + self.union_context(regions.union)
         context = context.reshape(*context.shape[:2], len(GROUPS), width)
         context = jnp.stack([context[:, :, group] for group in PART_GROUPS], axis=2)
         attended = nnx.sigmoid(attention_logits)[..., None].astype(part.dtype) * part[..., wide:]

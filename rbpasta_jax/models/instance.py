@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from rbpasta_jax import settings
 from rbpasta_jax.data.layout import Layout, Regions
 from rbpasta_jax.models import geometry
-from rbpasta_jax.models.layers import Layers, Rivals, dropout, per_pair
+from rbpasta_jax.models.layers import Layers, Rivals, dropout, spread
 
 # What each stream reads. The first three are the paper's.
 STREAM_INPUTS = {
@@ -53,10 +53,10 @@ class InstanceStream(nnx.Module):
         things = self.embedding(jnp.asarray(layout.things.objects))
         if self.thing:
             things += self.thing(regions.thing)
-        hidden = per_pair(things, links.thing)
+        hidden = spread(things, links.thing)
         if self.person:
             people = self.person(jnp.concatenate([regions.person, regions.scene], axis=-1))
-            hidden += per_pair(people, links.person)
+            hidden += spread(people, links.person)
         if self.union:
             hidden += self.union(regions.union)
         if self.geometry:

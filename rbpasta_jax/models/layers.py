@@ -19,6 +19,12 @@ def per_pair(values: Any, index: Int[Array, "rows pairs"]) -> Any:
     return jax.tree.map(lambda leaf: jax.vmap(lambda row, at: row[at])(leaf, index), values)
 
 
+def spread(values: Float[Array, "rows members ..."], index: Int[Array, "rows pairs"]) -> Array:
+    """`per_pair` for activations. As a product, its gradient needs no scatter, which is slow."""
+    chosen = jax.nn.one_hot(index, values.shape[1], dtype=values.dtype)
+    return jnp.einsum("rpm,rm...->rp...", chosen, values, precision="highest")
+
+
 def dropout(values: Array, rate: float, rngs: nnx.Rngs | None) -> Array:
     """Off without `rngs`. Parts and rule rows share their pair's mask."""
     layer = nnx.Dropout(rate, broadcast_dims=tuple(range(2, values.ndim - 1)))

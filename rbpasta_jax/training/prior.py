@@ -16,6 +16,8 @@ from tfds_hicodet import hico
 from tfds_hicodet.records import Pairs, Record, pairs_without_states
 from tfds_hicodet.vocabulary import Vocabulary
 
+_FULL_TRUST = 1.4  # times the streams' weights, by cross-validation
+
 
 class _TrainLayout:
     name, version = "layout", layout_prior.VERSION
@@ -59,4 +61,4 @@ def trust(
     """How far each class's learned correction counts: from 0, with its verb's examples."""
     verbs = vocabulary.class_table[:, 0]
     examples = np.bincount(verbs, counts)[verbs]
-    return (examples / (examples + half)).astype(np.float32)
+    return (_FULL_TRUST * examples / (examples + half)).astype(np.float32)
