@@ -115,7 +115,7 @@ def identity(
     keys = _chained_keys(settings, dataset)
     same = {key: today[key] for key in ("training data", "detector", "poses", "prior")}
     same = same if stored.get("training data") in keys else dict.fromkeys(same)
-    return _added_since(stored) | stored | same | {"format_version": 3}
+    return _added_since(stored) | stored | same | {"format_version": 3, "pose model": None}
 
 
 def _added_since(stored: dict[str, Any] | None) -> dict[str, Any]:

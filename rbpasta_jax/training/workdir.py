@@ -93,13 +93,11 @@ def claim(
     text = json.dumps({"format_version": FORMAT_VERSION, **identity}, indent=1).encode()
     for key, value in json.loads(text).items() if stored else ():
         assert stored
-        if key == POSE_MODEL:
-            continue
         if key not in stored:
             raise InputError(
                 f"{folder / IDENTITY} lacks {key!r}. Restore it, or choose another workdir."
             )
-        if stored[key] != value:
+        if stored[key] != value and key != POSE_MODEL:
             shown = f" ({stored[key]!r} there, {value!r} here)" * ("." in key or key == "seed")
             raise InputError(
                 f"{folder} belongs to another run: its {key} differs{shown}."
