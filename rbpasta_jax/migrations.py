@@ -12,6 +12,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int
 
+from rbpasta_jax import cluster
 from rbpasta_jax.content import content_key
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.settings import Settings, flatten
@@ -82,6 +83,8 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
 def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
     """A run of an earlier release goes on with the recipe that it began with."""
     options = _added_since(stored)
+    if options and settings.model.dtype == "auto" and not cluster.on_accelerator():
+        options["model.dtype"] = "float32"  # which is what "auto" then meant on every CPU
     changed = settings.changed(dict(flatten(options)))
     if differing := [key for key, value in changed.flat().items() if settings.flat()[key] != value]:
         log.info("The run is from an earlier release, and keeps its %s.", ", ".join(differing))
