@@ -1,15 +1,20 @@
 """Interactions drawn on their photograph, with a key beneath it."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from rbpasta_jax.inference import lettering
-from rbpasta_jax.inference.interactions import Box, Interaction, Prediction
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.vocabulary import NO_INTERACTION
+
+if TYPE_CHECKING:  # `Prediction.draw` imports this module
+    from rbpasta_jax.inference.interactions import Box, Interaction, Prediction
 
 # After Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#f0b000", "#56b4e9", "#20c997", "#e88bc0", "#ff7440", "#f0e442")
