@@ -17,13 +17,15 @@ def sources():
         yield ".".join(path.relative_to(ROOT).with_suffix("").parts), ast.parse(path.read_text())
 
 
-def imported(tree):
+def imported(node):
     """Also inside functions. A name after `import` may be a module or something in one."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{name.name}" for name in node.names)
-        elif isinstance(node, ast.Import):
-            yield from (name.name for name in node.names)
+    if isinstance(node, ast.ImportFrom):
+        yield from (f"{node.module}.{name.name}" for name in node.names)
+    elif isinstance(node, ast.Import):
+        yield from (name.name for name in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imported(child)
 
 
 def test_no_two_layers_import_each_other():

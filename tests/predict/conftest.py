@@ -22,7 +22,7 @@ def predictor(demo_run, loaded, colour_detector):
 
 @pytest.fixture
 def predict(demo_run, predictor, tmp_path, monkeypatch):
-    """Runs the command in an empty folder. Unless `fresh`, with the model that is loaded already."""
+    """Runs the command in an empty folder. Unless `fresh`, with the model already loaded."""
     monkeypatch.chdir(tmp_path)
 
     def run(*words, output="out", fresh=False):
