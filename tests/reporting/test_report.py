@@ -45,6 +45,8 @@ def make_results(split):
             "rules": np.repeat([[0.5], [0.25], [1], [0.5]], len(PARTS), 1),
             "without_rules": worse,
             "untrained": worse,
+            "untrained_predictions": None,
+            "threshold": 0.5,
             "validation": None,
             "part_states": None,
             "pieces": {verb: worse},

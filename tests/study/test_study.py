@@ -65,6 +65,7 @@ def trained(monkeypatch):
             synthetic=True,
             pairs_trained_on=experiment.labels.class_counts.tolist(),
             history=[],
+            threshold=0.1,
         )
         runs.append(types.SimpleNamespace(experiment=experiment, options=options, results=results))
         if report:

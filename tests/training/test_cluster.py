@@ -70,7 +70,7 @@ def test_two_processes_survive_sigterm_in_both_phases_and_after_resumes(
 
 # What appears on disk as each phase starts, and roughly how many seconds the phase then lasts.
 PHASES = {
-    "preparation": ("data/prepared_hoi/*.incomplete", 0.3),
+    "preparation": ("data/prepared_hoi/*/*", 0.3),
     "extraction": ("data/rbpasta/features-*", 1.0),
     "training": ("run/checkpoints/20", 0.6),
     "saving": ("run/checkpoints/40*tmp*", 0.1),
