@@ -20,7 +20,7 @@ from tfds_hicodet.files import PathLike
 from tfds_hicodet.vocabulary import Vocabulary
 
 # Fitted on the training photographs of the two sets in docs/results.md.
-CALIBRATION = Calibration(slope=0.5, offset=2.0, threshold=0.25)
+CALIBRATION = Calibration(slope=0.68, offset=2.36, threshold=0.25)
 
 
 def built_in_model(

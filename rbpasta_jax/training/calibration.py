@@ -7,8 +7,8 @@ from scipy.special import expit, log_expit
 
 from rbpasta_jax.inference.fusion import Calibration
 
-_FEWEST_HITS = 20
-_PULL = np.array([50.0, 1.0])  # of the slope and the offset towards the default's
+_FEWEST_HITS, _ROWS_A_PAIR = 10, 3
+_PULL = np.array([20.0, 0.5])  # of the slope and the offset towards the default's
 _UNINFORMED = Calibration(slope=1.0, offset=2.0, threshold=0.25)
 
 
@@ -19,6 +19,9 @@ def calibrate(
     default: Calibration | None,
 ) -> Calibration | None:
     """Platt's scaling. With too few hits, or too few misses, the default stays."""
+    # Only the top of the ranking is ever acted on, and the long tail would bend the fit.
+    top = np.argsort(-totals, kind="stable")[: _ROWS_A_PAIR * true_pairs]
+    totals, hits = totals[top], hits[top]
     if min(hits.sum(), (~hits).sum()) < _FEWEST_HITS:
         return default
     start = np.array((default or _UNINFORMED)[:2])
@@ -34,6 +37,6 @@ def calibrate(
         scipy.optimize.minimize(objective, start, jac=True, bounds=bounds).x.round(3).tolist()
     )
     # For calibrated scores the threshold of the best F1 is half of that F1, which is the steadier.
-    found = hits[np.argsort(-totals, kind="stable")].cumsum()
+    found = hits.cumsum()
     best = (2 * found / (np.arange(1, len(hits) + 1) + true_pairs)).max()
     return Calibration(slope, offset, round(max(float(best) / 2, 0.1), 2))

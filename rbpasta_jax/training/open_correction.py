@@ -13,7 +13,7 @@ from rbpasta_jax.training.splits import Split
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.vocabulary import Vocabulary
 
-_PULL = 100.0
+_PULL = 400.0
 _HALF_TRUSTED = 30  # labelled boxes; cross-validation found fewer to do harm
 _LEAST_LOGIT = -5.3  # a box below it is never a candidate, so it teaches nothing
 _MOST_IMAGES = 4000

@@ -16,7 +16,7 @@ from tfds_hicodet import hico
 from tfds_hicodet.records import Pairs, Record, pairs_without_states
 from tfds_hicodet.vocabulary import Vocabulary
 
-_FULL_TRUST = 1.4  # times the streams' weights, by cross-validation
+_FULL_TRUST = 1.2  # times the streams' weights, by cross-validation
 
 
 class _TrainLayout:
