@@ -1,10 +1,13 @@
-"""Cross-validates a configuration on the photographs' training split. Reads no test label.
+"""Cross-validates `fast` on the training photographs of the real sets. Reads no test label.
 
-Each fold's predictions are pooled, and scored with the default fusion weights.
+Each factor is left out in turn, and each of `--compare` is trained. A change is the pooled folds'
+mAP minus that of the config as it is, with a 95% interval over seeds and photographs.
 """
 
 import argparse
+import collections
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,51 +15,72 @@ from etils import epath
 
 from rbpasta_jax import run as job
 from rbpasta_jax.configuration import load_config
+from rbpasta_jax.evaluation.bootstrap import compare
 from rbpasta_jax.evaluation.mean_ap import evaluate
+from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.captions import Matches
-from rbpasta_jax.inference.scoring import ScoredPairs
-from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.settings import Settings
+from rbpasta_jax.training.experiment import Experiment, Inputs
 from tfds_hicodet.records import Record
+
+_BASE = "as configured"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", default="fast")
+    parser.add_argument("--sets", nargs="+", default=["vcoco_photos", "instruments"])
     parser.add_argument("--folds", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="options of the config")
+    parser.add_argument("--compare", nargs="+", default=[], metavar="'KEY=VALUE ...'")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for every run")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    settings = [f"data.source={arguments.data / 'vcoco_photos'}", "train.validations=0"]
-    settings += [f"data.validation_share={1 / arguments.folds}", *arguments.overrides]
-    config = load_config(arguments.config, [f"--config.{item}" for item in settings])
-    job.start(config)
-    results: dict[str, list[float]] = {}
-    for config.seed in range(arguments.seeds):
-        folds: list[ScoredPairs] = []
-        records: list[Record] = []
-        captions: list[Matches] = []
-        for config.data.validation_fold in range(arguments.folds):
-            experiment = Experiment(config)
-            with tempfile.TemporaryDirectory() as folder:
-                network, _ = experiment.train(epath.Path(folder))
-            images = experiment.selection.validation.tolist()
-            folds.append(experiment.score(network, experiment.train_split, images))
-            folds[-1].candidates.images[:] += len(records)
-            captions += experiment.caption_matches(experiment.train_split, images)
-            records += map(experiment.train_split.record, images)
-        scored = ScoredPairs.concatenate(folds)
-        triplets = fusion.list_triplets(scored, experiment.vocabulary, captions)
-        truth = Truth.from_records(records, experiment.vocabulary)
-        fused = fusion.default_weights(triplets)
-        weights = fusion.pieces(triplets) | {"fused": fused}
-        weights |= {f"fused_without_{name}": fused | {name: 0} for name in fused}
-        predictions = {name: triplets.fuse(piece) for name, piece in weights.items()}
-        # The shares depend on the captions, so a weight of zero would not remove them.
-        plain = fusion.list_triplets(scored, experiment.vocabulary)
-        predictions[f"fused_without_{fusion.CAPTION}"] = plain.fuse(fused)
-        for name, piece in predictions.items():
-            results.setdefault(name, []).append(evaluate(piece, truth)["default"]["full"])
-    return {"mean": {name: np.mean(values) for name, values in results.items()}, "by_seed": results}
+    job.start(load_config("fast"))
+    return {name: _one_set(name, arguments) for name in arguments.sets}
+
+
+def _one_set(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    shared = [f"data.source={arguments.data / name}", "train.validations=0", "detector.pose="]
+    shared += [f"data.validation_share={1 / arguments.folds}", *arguments.overrides]
+    inputs, by_seed = Inputs(), collections.defaultdict(list)
+    for arm in [_BASE, *arguments.compare]:
+        options = shared + ([] if arm == _BASE else arm.split())
+        settings = Settings.of(load_config("fast", [f"--config.{item}" for item in options]))
+        factors = settings.fusion.factors
+        fusions: dict[str, Sequence[str]] = {arm: factors}
+        if arm == _BASE:
+            fusions |= {f"without {one}": [f for f in factors if f != one] for one in factors}
+        for seed in range(arguments.seeds):
+            truth, pooled = _pool(settings._replace(seed=seed), fusions, arguments.folds, inputs)
+            for key, predictions in pooled.items():
+                by_seed[key].append(predictions)
+    return {
+        key: {
+            "map": np.mean([evaluate(own, truth)["default"]["full"] for own in runs]),
+            "change": compare(truth, runs, by_seed[_BASE], range(len(truth.vocabulary.classes))),
+        }
+        for key, runs in by_seed.items()
+    }
+
+
+def _pool(
+    settings: Settings, fusions: dict[str, Sequence[str]], folds: int, inputs: Inputs
+) -> tuple[Truth, dict[str, Predictions]]:
+    records: list[Record] = []
+    batches = collections.defaultdict(list)
+    for fold in range(folds):
+        experiment = Experiment(settings.changed({"data.validation_fold": fold}), inputs)
+        with tempfile.TemporaryDirectory() as folder:
+            pipeline, _ = experiment.train(epath.Path(folder))
+        for chunk in experiment.train_split.chunks(experiment.labels.validation, "scoring"):
+            photographs = list(chunk.values())
+            scenes = dict(enumerate(pipeline.scenes(photographs), len(records)))
+            records += [experiment.train_split.records[image] for image in chunk]
+            triplets = pipeline.triplets(photographs, scenes)
+            for key, factors in fusions.items() if triplets else ():
+                assert triplets
+                batches[key].append(
+                    pipeline.model.predictions(triplets.with_factors(factors).scores())
+                )
+    truth = Truth.from_records(records, pipeline.model.vocabulary)
+    return truth, {key: Predictions.concatenate(own) for key, own in batches.items()}

@@ -35,7 +35,8 @@ class Pipeline:
     def __init__(self, model: Model, cache: epath.Path | None = None) -> None:
         self.model, self._cache, options = model, cache, model.settings
         self._dtype = dtype = cluster.compute_dtype(options.model.dtype)
-        self._factors = {name: register.factor[name] for name in options.fusion.factors}
+        for name in options.fusion.factors:
+            register.factor[name]  # refuses an unknown one before any slow work
         wanted = sorted({PERSON, *(thing for _, thing in model.vocabulary.class_names)})
         self.finder = Finder(wanted, options.detector, options.candidates.min_score, dtype, cache)
         self._find_poses = FindPoses(options.detector.pose, dtype)
@@ -144,13 +145,7 @@ class Pipeline:
             logits,
             vectors,
         )
-        for name, factor in self._factors.items():
-            own = factor.make(triplets)
-            columns = own if isinstance(own, dict) else {} if own is None else {name: own}
-            for column, values in columns.items():
-                triplets.log_scores[column] = np.asarray(values, np.float32).reshape(len(pairs))
-                triplets.weights[column] = factor.weight / len(columns)
-        return triplets
+        return triplets.with_factors(self.model.settings.fusion.factors)
 
     def _vectors(
         self, photographs: Sequence[Photograph], scenes: Sequence[Scene]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import expit
 
+from rbpasta_jax import register
 from rbpasta_jax.data.parts import BodyParts
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.evaluation.predictions import Predictions
@@ -18,6 +19,7 @@ from rbpasta_jax.inference.model import Model
 from rbpasta_jax.models.pastanet import Logits
 from rbpasta_jax.prior.network import LayoutLogits
 from tfds_hicodet.body import PARTS
+from tfds_hicodet.errors import InputError
 
 
 class Candidates(NamedTuple):
@@ -60,6 +62,21 @@ class Triplets:
     # Of the factors so far:
     log_scores: dict[str, Float[np.ndarray, " rows"]] = dataclasses.field(default_factory=dict)
     weights: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def with_factors(self, names: Sequence[str]) -> "Triplets":
+        """A factor that gives several columns shares its weight among them."""
+        scored = dataclasses.replace(self, log_scores={}, weights={})
+        for name in names:
+            own = (factor := register.factor[name]).make(scored)
+            columns = own if isinstance(own, dict) else {} if own is None else {name: own}
+            for column, values in columns.items():
+                if np.shape(values) != self.pairs.shape:
+                    raise InputError(f"the factor {name!r} must give one number for each triplet.")
+                scored.log_scores[column] = np.asarray(values, np.float32)
+                scored.weights[column] = factor.weight / len(columns)
+        if not scored.log_scores:
+            raise InputError("no factor applies. Name some in fusion.factors.")
+        return scored
 
     def scores(self) -> Scores:
         humans, objects = self.candidates.boxes[self.pairs].swapaxes(0, 1)
