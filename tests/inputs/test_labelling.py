@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rbpasta_jax import cli
+from rbpasta_jax.inference.interactions import Prediction
 from rbpasta_jax.reporting import prediction_files
 from rbpasta_jax.reporting.audit import audit_text
 from tfds_hicodet.errors import InputError
@@ -257,7 +258,7 @@ def predict(folder, names):
         for name in names:
             found = [Found(verb, thing, 0.5, *boxes) for verb, thing, *boxes in LABELS[name]]
             photograph = types.SimpleNamespace(size=(70, 90))
-            write(name, types.SimpleNamespace(interactions=found, photograph=photograph))
+            write(name, Prediction(found, photograph))
 
 
 def test_predictions_go_to_label_studio_and_back(tmp_path, writers):

@@ -11,6 +11,8 @@ from tfds_hicodet.errors import InputError
 
 NOTHING = types.SimpleNamespace(
     interactions=[],
+    threshold=0.1,
+    reason="",
     photograph=types.SimpleNamespace(size=(4, 4)),
     draw=lambda: Image.new("RGB", (4, 4)),
 )
