@@ -11,16 +11,19 @@ from rbpasta_jax.cli import messages_for_bad_input
 
 BENCHMARKS = (
     "backbones",
+    "boxes_alone",
     "cached_training",
+    "commands",
     "cross_validation",
     "detector",
     "evaluator",
-    "few_shot_rules",
     "owlvit",
     "paper_inference",
     "paper_train_step",
+    "predictor",
     "rehearsal",
     "sizing",
+    "study",
 )
 
 

@@ -1,19 +1,21 @@
-"""The `fast` recipe from its cache: one epoch of real HICO-DET annotations, 600 classes.
+"""The `fast` recipe from its cache: a whole training on real HICO-DET annotations, 600 classes.
 
 Pixels are stand-ins and detections are simulated. The backbone fills the cache on a tiny canvas,
-which changes no shape in it. Every image is read from disk, since none is seen twice.
+which changes no shape in it. The time includes reading the cache into the table, but not compiling.
 """
 
 import argparse
 import pathlib
 import tempfile
+import time
 from typing import Any
 
+import jax
 import numpy as np
 
 from benchmarks.stand_in import simulated_detections, stand_in_image, write_dataset
-from benchmarks.timing import stand_in_config, time_training
-from rbpasta_jax.training.experiment import Experiment
+from benchmarks.timing import stand_in_experiment, time_training
+from rbpasta_jax import cluster
 from tfds_hicodet.annotations import read_annotations
 
 
@@ -34,15 +36,19 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             stand_in_image,
         )
         options = ("backbone.canvas=(28,28)", "fusion.caption_model=")  # training uses no caption
-        experiment = Experiment(stand_in_config("fast", folder, *options))
+        stand_in_experiment("fast", folder, *options).batches()  # fills the cache
+        experiment, started = stand_in_experiment("fast", folder, *options), time.perf_counter()
         batches = experiment.batches()
-        result = time_training(experiment, batches, batches.steps_per_epoch - 2)
-        cache = sum(path.stat().st_size for path in pathlib.Path(folder).glob("*/features-*/*"))
-    per_image = result["seconds_per_step"] * batches.steps_per_epoch / batches.images_per_epoch
+        feed = next(batches.feeds([range(1)], cluster.make_mesh(1)))
+        reading, epochs = time.perf_counter() - started, experiment.settings.train.epochs
+        result = time_training(experiment, batches, round(epochs * batches.steps_per_epoch))
+    stepping, seen = result["seconds_per_step"] * result["steps"], epochs * batches.images_per_epoch
     return {
-        "seconds_per_image": per_image,
-        "images_per_second": 1 / per_image,
-        "pairs_per_image": experiment.train_split.capacities[:, 2].mean(),
-        "cache_bytes_per_image": cache / len(records),
+        "seconds_per_image": (reading + stepping) / seen,
+        "images_per_second": seen / (reading + stepping),
+        "images_per_second_once_read": seen / stepping,
+        "reading_seconds_per_image": reading / batches.images_per_epoch,
+        "pairs_per_image": int(feed.rows.layout.links.valid.sum()) / batches.images_per_epoch,
+        "table_bytes_per_image": sum(x.nbytes for x in jax.tree.leaves(feed.rows)) / len(records),
         **result,
     }

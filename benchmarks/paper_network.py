@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.stand_in import write_dataset
-from benchmarks.timing import stand_in_config
+from benchmarks.timing import stand_in_experiment
 from rbpasta_jax.training.experiment import Experiment
 from tfds_hicodet import hico
 from tfds_hicodet.annotations import read_annotations
@@ -53,4 +53,4 @@ def paper_experiment(data: pathlib.Path, folder: str, people: int, objects: int)
     ]
     write_dataset(pathlib.Path(folder, "source"), records, detections, noise)
     rules = f"rules.table={data / 'paper_rules/rule_power(DEC).txt'}"
-    return Experiment(stand_in_config("paper", folder, "model.reasoner=mlp", rules))
+    return stand_in_experiment("paper", folder, "model.reasoner=mlp", rules)

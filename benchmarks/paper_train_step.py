@@ -17,5 +17,5 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         experiment = paper_experiment(arguments.data, folder, people=8, objects=9)
         batches = experiment.batches()
         result = time_training(experiment, batches, arguments.steps)
-        pairs = int(batches.load(0, [0]).targets.counts.sum())
+        pairs = experiment.settings.train.row_pairs
     return {"seconds_per_image": result["seconds_per_step"], "pairs": pairs, **result}

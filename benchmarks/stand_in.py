@@ -25,11 +25,12 @@ def write_dataset(
     records: Sequence[Record],
     detections: Callable[[Record], list[dict[str, Any]]],
     image: Callable[[tuple[int, int]], bytes],
+    test: Sequence[Record] = (),
 ) -> None:
-    """In the layout of a user's own dataset. The first record doubles as the test split."""
+    """In the layout of a user's own dataset. Without `test`, the first record is that split."""
     vocabulary = hico.vocabulary()
     states = [state for state in vocabulary.part_states if state[1] != NO_INTERACTION]
-    for split, members in ("train", records), ("test", records[:1]):
+    for split, members in ("train", records), ("test", test or records[:1]):
         (images := folder / "images" / split).mkdir(parents=True)
         for record in members:
             (images / record.name).write_bytes(image(size_of(record)))
@@ -38,6 +39,7 @@ def write_dataset(
             "objects": vocabulary.objects,
             "correspondence": [(i, o, v) for i, (v, o) in enumerate(vocabulary.classes)],
             "part_states": {group: [s for g, s in states if g == group] for group in GROUPS},
+            "rare": vocabulary.rare,
             "filenames": [record.name for record in members],
             "size": [size_of(record) for record in members],
             "annotation": [_annotation(record.pairs) for record in members],

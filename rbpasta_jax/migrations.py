@@ -12,6 +12,8 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int
 
+from rbpasta_jax import cluster
+from rbpasta_jax.configs import fast
 from rbpasta_jax.content import content_key
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.settings import Settings, flatten
@@ -29,6 +31,7 @@ _ADDED: dict[int, dict[str, Any]] = {
         "backbone.kind": "pretrained",
         "rules.borrow": False,
         "fusion.half_trust": 0.0,
+        "fusion.fit_from": 0,
         "fusion.calibrate": False,
         "fusion.caption_temperature": 3.0,
         "fusion.other_captions": False,
@@ -39,6 +42,10 @@ _ADDED: dict[int, dict[str, Any]] = {
         ],
     },
 }
+_RETUNED = (  # where `fast` had other values before format 3
+    *("model.part_width", "model.attention_width", "model.rivals"),
+    *("rules.evidence", "rules.supervise", "train.learning_rate"),
+)
 _UNUSED_BY_A_MODEL = {
     "data.table_gb": 0,
     "data.workers": 0,
@@ -81,9 +88,16 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
 
 def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
     """A run of an earlier release goes on with the recipe that it began with."""
-    options = _added_since(stored)
+    options, given = _added_since(stored), settings.flat()
+    if stored and options:
+        today = dict(flatten(fast.get_config()))
+        options |= {
+            key: stored[key] for key in _RETUNED if key in stored and given[key] == today[key]
+        }
+        if settings.model.dtype == "auto" and not cluster.on_accelerator():
+            options["model.dtype"] = "float32"
     changed = settings.changed(dict(flatten(options)))
-    if differing := [key for key, value in changed.flat().items() if settings.flat()[key] != value]:
+    if differing := [key for key, value in changed.flat().items() if given[key] != value]:
         log.info("The run is from an earlier release, and keeps its %s.", ", ".join(differing))
     return changed
 

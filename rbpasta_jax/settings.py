@@ -104,6 +104,7 @@ class Fusion(NamedTuple):
     factors: tuple[str, ...]
     half_trust: float
     fit: bool
+    fit_from: int
     calibrate: bool
     caption_model: str
     caption_temperature: float

@@ -100,6 +100,7 @@ def get_config() -> ConfigDict:
     fusion.factors += ("person_score", "object_score", "share", "verb_share")
     fusion.half_trust = 0.0  # with this many pairs of a verb, the heads have half their say
     fusion.fit = True  # on the validation split
+    fusion.fit_from = 300  # validation pairs; fewer cannot tell weights apart
     fusion.calibrate = True  # scores to probabilities, on the same
     fusion.caption_model = ""  # a SigLIP, to match each class's name with the image
     fusion.caption_temperature = 2.0

@@ -129,7 +129,12 @@ def _headline(metrics: dict[str, Any]) -> dict[str, Any]:
 def _fit(
     experiment: Experiment, model: Model, batches: Sequence[fusion.Scores]
 ) -> dict[str, float] | None:
-    known = _validated(experiment, model, batches) if experiment.settings.fusion.fit else None
+    options, pairs = experiment.settings.fusion, len(experiment.labels.validation_truth.classes)
+    known = (
+        _validated(experiment, model, batches)
+        if options.fit and pairs >= options.fit_from
+        else None
+    )
     return fusion.fit_weights(batches[0].defaults, *known) if known else None
 
 

@@ -18,7 +18,6 @@ from rbpasta_jax.training.draws import Batch
 from rbpasta_jax.training.rows import EMPTY_ROW, Rows
 
 _STEPS_A_CALL = 50
-_TABLE_MULTIPLE = 32  # of rows, so that the runs of a study share one compiled program
 
 
 class Feed(NamedTuple):
@@ -34,6 +33,7 @@ class Batches:
         self._workers = options.data.workers if rows.has_pixels else 0
         self._epochs: dict[int, list[tuple[Canvas | None, np.ndarray]]] = {}
         self.steps_per_epoch = len(self._epoch(0))
+        self.images_per_epoch = len({image for row in rows.members for image, _ in row})
         size = len(rows.members) * sum(
             x.nbytes for x in jax.tree.leaves(rows.load(EMPTY_ROW, None))
         )
@@ -45,7 +45,7 @@ class Batches:
         multiple = mesh.size * self._train.accumulate
         width = -(-self._train.batch_rows // multiple) * multiple
         if self.has_table and spans:
-            table = cluster.replicate(self._table(), mesh)
+            table = cluster.replicate(self._rows.table, mesh)
             for span in spans:
                 plan = np.full((_STEPS_A_CALL, width), EMPTY_ROW, np.int32)
                 plan[: len(span)] = [self._plan(step, width)[1] for step in span]
@@ -62,17 +62,6 @@ class Batches:
     def load(self, step: int, width: int, own: Sequence[int]) -> Batch:
         canvas, rows = self._plan(step, width)
         return stack([self._rows.load(rows[place], canvas) for place in own])
-
-    def _table(self) -> Batch:
-        """Its last row is empty."""
-        count = len(self._rows.members)
-        length = (count // _TABLE_MULTIPLE + 1) * _TABLE_MULTIPLE
-        empty = self._rows.load(EMPTY_ROW, None)
-        table = jax.tree.map(lambda own: np.zeros((length, *own.shape), own.dtype), empty)
-        for index, row in enumerate(prefetch(range(count), lambda i: self._rows.load(i, None))):
-            for whole, own in zip(jax.tree.leaves(table), jax.tree.leaves(row), strict=True):
-                whole[index] = own
-        return table
 
     def _plan(self, step: int, width: int) -> tuple[Canvas | None, list[int]]:
         epoch, position = divmod(step, self.steps_per_epoch)

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import logging
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from clu import parameter_overview
 from etils import epath
@@ -47,6 +48,7 @@ from rbpasta_jax.training.scoring import measure, score
 from rbpasta_jax.training.splits import Split, open_dataset
 from tfds_hicodet.dataset import Dataset
 
+Made = TypeVar("Made")
 log = logging.getLogger(__name__)
 
 
@@ -59,7 +61,15 @@ class Inputs:
             functools.cache(table_and_gaps),
             functools.cache(load_image_rules),
         )
+        self._latest: dict[str, tuple[Any, Any]] = {}
         self.unseen, self.encoder = functools.cache(unseen_classes), functools.cache(load_encoder)
+
+    def reuse(self, slot: str, key: Any, make: Callable[[], Made]) -> Made:
+        """What the run before made, if its `key` was the same. Only the latest is kept."""
+        if slot not in self._latest or self._latest[slot][0] != key:
+            self._latest.pop(slot, None)
+            self._latest[slot] = key, make()
+        return self._latest[slot][1]
 
     def dataset_of(self, data: Data) -> Dataset:
         return self._dataset(data._replace(pairs_per_verb=0, validation_fold=0, unseen=""))
@@ -89,7 +99,12 @@ class Experiment:
         )
         vocabulary, records = self.dataset.vocabulary, self.train_split.records
         self.unseen = inputs.unseen(data.unseen, vocabulary) if data.unseen else ()
-        self.labels = read_labels(records, vocabulary, data, self.unseen, settings.seed)
+        shown = data, data.pairs_per_verb and settings.seed  # what decides the labels
+        self.labels = inputs.reuse(
+            "labels",
+            shown,
+            lambda: read_labels(records, vocabulary, data, self.unseen, settings.seed),
+        )
         (table, missing), names = (
             inputs.table(rules.table, vocabulary),
             tuple(r.name for r in records),
@@ -112,11 +127,26 @@ class Experiment:
             table = with_borrowed_rules(table, missing, vocabulary, embed)
         table = shuffle_rows(table, settings.seed) if rules.shuffle else table
         has_layout = "layout" in settings.fusion.factors
-        layout = layout_for(records, self.labels, vocabulary, cache) if has_layout else None
+        layout = (
+            inputs.reuse(
+                "layout", shown, lambda: layout_for(records, self.labels, vocabulary, cache)
+            )
+            if has_layout
+            else None
+        )
         model = knowledge.informed_model(settings, vocabulary, table, embed, layout)
         counts = migrations.counts_for_scarcity(self.labels.class_counts, vocabulary, stored)
         words = word_vectors(settings.model.language, vocabulary)
         self._heads = new_heads(settings, vocabulary, counts, encoder, words)
+        self._inputs = inputs
+        self._seen = (
+            shown,
+            has_layout,
+            settings.detector,
+            settings.candidates,
+            settings.backbone,
+            settings.model.dtype,
+        )
         self.settings, shared = settings, settings.train.pretrain_dir
         self.pretraining = workdir.absolute(shared) if shared else None
         self.untrained = Pipeline(dataclasses.replace(model, encoder=encoder), cache)
@@ -154,12 +184,20 @@ class Experiment:
         if half := self.settings.fusion.half_trust:
             tables["trust"] = trust(labels.class_counts, vocabulary, half)
         if not split.has_detections and pipeline.finder.needs_open_detector():
-            tables["open_correction"] = fit_correction(pipeline.finder, split, labels, vocabulary)
+            tables["open_correction"] = self._inputs.reuse(
+                "correction",
+                self._seen,
+                lambda: fit_correction(pipeline.finder, split, labels, vocabulary),
+            )
         return pipeline.changed(tables=tables, heads=self._heads)
 
     @functools.cached_property
     def _scenes(self) -> dict[int, Scene]:
-        return training_scenes(self._start, self.train_split, self.labels)
+        return self._inputs.reuse(
+            "scenes",
+            self._seen,
+            lambda: training_scenes(self._start, self.train_split, self.labels),
+        )
 
     def network(self) -> Network:
         is_trained = self.settings.backbone.trainable
@@ -167,17 +205,24 @@ class Experiment:
 
     def batches(self, *, with_rules: bool = True) -> Batches:
         model, options = self.untrained.model, self.settings
-        labeller = Labeller(
-            model.vocabulary,
-            self.labels.class_counts,
-            has_states=self.labels.has_states,
-            weigh_rare_classes=options.train.weigh_rare_classes,
-            soft_matches=options.train.soft_matches,
-            class_rules=model.rules if with_rules and options.rules.supervise else None,
-            image_rules=self._image_rules if with_rules else {},
-        )
+        rules = model.rules if with_rules and options.rules.supervise else None
+        image_rules = self._image_rules if with_rules else {}
+
+        def rows() -> Rows:
+            labeller = Labeller(
+                model.vocabulary,
+                self.labels.class_counts,
+                has_states=self.labels.has_states,
+                weigh_rare_classes=options.train.weigh_rare_classes,
+                soft_matches=options.train.soft_matches,
+                class_rules=rules,
+                image_rules=image_rules,
+            )
+            return Rows(self._start, self.train_split, self._scenes, self.labels, labeller)
+
+        taught = None if rules is None else rules.tobytes(), image_rules and options.rules.per_image
         return Batches(
-            Rows(self._start, self.train_split, self._scenes, self.labels, labeller), options
+            self._inputs.reuse("rows", (self._seen, options.train, taught), rows), options
         )
 
     def train(self, folder: epath.Path) -> tuple[Pipeline, History]:
@@ -191,7 +236,7 @@ class Experiment:
         log.info(
             "Training %s weights on %d images; %d more are for validation.",
             f"{parameter_overview.count_parameters(named_arrays(network, nnx.Param)):,.0f}",
-            len(self._scenes),
+            batches.images_per_epoch,
             len(self.labels.validation),
         )
         steps = train.pretrain_steps

@@ -1,7 +1,9 @@
 """The training images as rows of one shape: packed features, or one image and its boxes."""
 
 import dataclasses
+import functools
 
+import jax
 import numpy as np
 
 from rbpasta_jax import cluster
@@ -18,6 +20,7 @@ from rbpasta_jax.training.splits import Split
 from tfds_hicodet.errors import InputError
 
 EMPTY_ROW = -1
+_TABLE_MULTIPLE = 32  # of rows, so that the runs of a study share one compiled program
 
 
 def training_scenes(pipeline: Pipeline, split: Split, labels: Labels) -> dict[int, Scene]:
@@ -79,6 +82,18 @@ class Rows:
             ]
             self.groups[None] = list(range(len(self.members)))
         self._like = self._item(0, *units[0])
+
+    @functools.cached_property
+    def table(self) -> Batch:
+        """Every row of features, then at least one that is empty."""
+        count, empty = len(self.members), self.load(EMPTY_ROW, None)
+        length = (count // _TABLE_MULTIPLE + 1) * _TABLE_MULTIPLE
+        table = jax.tree.map(lambda own: np.zeros((length, *own.shape), own.dtype), empty)
+        for index in range(count):
+            row = jax.tree.leaves(self.load(index, None))
+            for whole, own in zip(jax.tree.leaves(table), row, strict=True):
+                whole[index] = own
+        return table
 
     def load(self, row: int, canvas: Canvas | None) -> Batch:
         members = [] if row == EMPTY_ROW else self.members[row]

@@ -75,10 +75,10 @@ class TrainStep:
         self._losses = {name: register.loss[name] for name in train.losses}
         self._summed = [name for name in train.losses if summed is None or name in summed]
         self.metrics = _loss_metrics(train.losses)
-        shapes = jax.eval_shape(self._start, named_arrays(network, nnx.Param))
+        shapes = jax.eval_shape(self.start, named_arrays(network, nnx.Param))
         shardings = jax.tree.map(lambda leaf: cluster.weight_sharding(mesh, leaf.shape), shapes)
         options = {"out_shardings": shardings, "compiler_options": cluster.small_program_options()}
-        self._begin = jax.jit(self._start, **options)
+        self._begin = jax.jit(self.start, **options)
         self.run = jax.jit(self._run, donate_argnums=0, **options)
 
     def initial_state(self, network: Network) -> TrainState:
@@ -88,7 +88,7 @@ class TrainStep:
         fixed = named_arrays(network, nnx.Not(nnx.Param))
         return cluster.shard_weights(Constants(fixed, jax.random.PRNGKey(seed)), self._mesh)
 
-    def _start(self, weights: Weights) -> TrainState:
+    def start(self, weights: Weights) -> TrainState:
         return TrainState(weights, self._optimizer.init(weights), self.metrics.empty())
 
     def _run(
