@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
     timed = paths[: arguments.timed]
     first = sum(peer.timed(ours, path).seconds for path in timed)
-    result = peer.time_beside(ours, timed, _transformers, arguments.peer_size)
+    result = peer.time_beside(ours, timed, in_transformers, arguments.peer_size)
     result["compile_seconds"] = first - sum(peer.timed(ours, path).seconds for path in timed)
 
     reference, owners = read_detections(
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     return {**result, "dtype": arguments.dtype, "reference_boxes": len(matches), "match_rate": rate}
 
 
-def _transformers(size: int) -> peer.Work:
+def in_transformers(size: int) -> peer.Work:
     import transformers
 
     model = transformers.DetrForObjectDetection.from_pretrained(NAME)

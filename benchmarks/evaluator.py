@@ -1,23 +1,19 @@
 """Times the evaluator on synthetic predictions for the real HICO-DET test annotations."""
 
 import argparse
-import os
 import pathlib
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 import timeit
 from typing import Any
 
 import numpy as np
 
+from benchmarks.commands import time_command
 from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.predictions import Predictions, read_predictions, write_csv
 from rbpasta_jax.evaluation.truth import Truth
 from tfds_hicodet.annotations import read_annotations
-from tfds_hicodet.errors import InputError
 
 ROWS = 390_114
 NEAR_SHARE = 0.25  # of the rows are near an annotated pair; the others have any class
@@ -51,12 +47,15 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
                 "--output",
                 path.with_suffix(".json"),
             ]
-            runs = [_command(*options, "--image-labels", labels) for _ in range(arguments.repeats)]
+            runs = [
+                time_command("evaluate", *options, "--image-labels", labels)
+                for _ in range(arguments.repeats)
+            ]
         return {
             "rows": len(predictions.scores),
             "seconds": statistics.median(times),
-            "command_seconds": statistics.median(seconds for seconds, _ in runs),
-            "command_memory_mb": max(memory for _, memory in runs),
+            "command_seconds": statistics.median(own["seconds"] for own in runs),
+            "command_memory_mb": max(own["memory_mb"] for own in runs),
         }
 
     result = measure(predictions)
@@ -87,17 +86,3 @@ def synthetic_predictions(truth: Truth) -> Predictions:
         jittered(truth.object_boxes[pairs]),
     )
     return Predictions(*(column[order] for column in columns))
-
-
-def _command(*options: str | os.PathLike[str]) -> tuple[float, float]:
-    """Seconds and peak megabytes of one `rbpasta evaluate`."""
-    # A child's ru_maxrss starts from its parent's, so the child reports its own high-water mark.
-    program = "from rbpasta_jax.cli import main; main(); print(open('/proc/self/status').read())"
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-c", program, "evaluate", *options], capture_output=True, text=True
-    )
-    seconds = time.perf_counter() - start
-    if done.returncode:
-        raise InputError(f"rbpasta evaluate failed: {done.stderr}")
-    return seconds, int(done.stdout.split("VmHWM:")[1].split()[0]) / 1024

@@ -30,6 +30,7 @@ _ADDED: dict[int, dict[str, Any]] = {
         "detector.open": "",
         "backbone.kind": "pretrained",
         "rules.borrow": False,
+        "rules.ground": False,
         "fusion.half_trust": 0.0,
         "fusion.fit_from": 0,
         "fusion.calibrate": False,

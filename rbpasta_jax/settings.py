@@ -68,6 +68,7 @@ class Heads(NamedTuple):
 class Rules(NamedTuple):
     table: str
     borrow: bool
+    ground: bool
     evidence: bool
     supervise: bool
     per_image: str

@@ -32,14 +32,14 @@ BASELINE = "none"
 FORMAT_VERSION = 2
 _SUMMARY, _FINISHED, _RESAMPLED, _RUNS = "study.json", "finished.json", "resampled.npz", "runs"
 _OUTPUTS = ("table.md", "table.tex", "table.csv", study_tables.CURVE, workdir.REPORT)
-_GATE_ALONE = {"evidence": False, "supervise": False}
+_GATE_ALONE = {"ground": False, "evidence": False, "supervise": False}
 _VARIANTS = {"gate": _GATE_ALONE, "shuffled": {"shuffle": True}}
 
 log = logging.getLogger(__name__)
 
 
 def default_rule_sets(rules: Rules) -> list[str]:
-    beyond_gate = rules.evidence or rules.supervise
+    beyond_gate = rules.ground or rules.evidence or rules.supervise
     if not beyond_gate and rules.table in (BASELINE, *PAPER_FILES):
         return ["paper_boolean", "paper_decimal"]
     table = "body_parts" if rules.table == BASELINE else rules.table
@@ -139,7 +139,7 @@ def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> Run:
         format_version=FORMAT_VERSION,
         training=experiment.identity(),
         test=experiment.dataset.fingerprint("test"),
-        scoring=[options.fusion, options.detector, options.model.dtype],
+        scoring=[options.fusion, options.rules.ground, options.detector, options.model.dtype],
         captions=captions and weights_fingerprint(captions),
         report=report,
         external=external and hashlib.sha256(read_bytes(external)).hexdigest(),

@@ -65,6 +65,7 @@ def get_config() -> ConfigDict:
     config.rules = rules = ConfigDict()
     rules.table = "body_parts"  # a CSV file, or none, body_parts, paper_decimal, paper_boolean
     rules.borrow = True  # a verb that body_parts lacks takes a rule from those with like names
+    rules.ground = False  # the rule also guides the factors contact and layout
     rules.evidence = True  # add the evidence term to the gate of Eq. 2
     rules.supervise = True  # a class's rule is the attention target where part states are missing
     rules.per_image = ""  # a CSV file of rules for single training pictures

@@ -15,7 +15,7 @@ SIGLIP = "google/siglip-base-patch16-224"
 def get_config() -> ConfigDict:
     config = default.get_config()
     config.model.update(part_width=32, attention_width=32, rivals=False)
-    config.rules.update(evidence=False, supervise=False)
+    config.rules.update(ground=True, evidence=False, supervise=False)
     config.train.update(
         losses=("classes", "attention", "states"),
         negatives_per_positive=0,

@@ -1,5 +1,6 @@
 """The model before any example: names, rules and HICO-DET's layouts, for any vocabulary."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -63,7 +64,7 @@ def informed_model(
     layout: Mapping[str, np.ndarray] | None,
 ) -> Model:
     """With the tables that its factors read."""
-    tables = {}
+    model, tables = Model(settings, vocabulary, rules, {}), {}
     if embed:
         captions = phrases.captions_of(vocabulary)
         others = sorted({*phrases.captions_of(hico.vocabulary())} - {*captions})
@@ -78,5 +79,7 @@ def informed_model(
         }
         tables |= {f"layout.{name}": array for name, array in layout.items()}
         tables["object_rows"] = np.array([objects.get(name, -1) for name in vocabulary.objects])
-        tables["verb_mixtures"] = neighbours.verb_mixtures(rules, layout["seen"], vocabulary, embed)
-    return Model(settings, vocabulary, rules, tables, calibration=CALIBRATION if layout else None)
+        tables["verb_mixtures"] = neighbours.verb_mixtures(
+            model.grounded_rules, layout["seen"], vocabulary, embed
+        )
+    return dataclasses.replace(model, tables=tables, calibration=CALIBRATION if layout else None)

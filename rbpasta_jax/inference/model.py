@@ -27,6 +27,11 @@ class Model:
     fusion: Mapping[str, float] | None = None  # None for each factor's default weight
     calibration: Calibration | None = None
 
+    @property
+    def grounded_rules(self) -> Float[np.ndarray, "classes parts"]:
+        """As the factors see them."""
+        return self.rules if self.settings.rules.ground else np.ones_like(self.rules)
+
     @functools.cached_property
     def layout(self) -> dict[str, np.ndarray]:
         """The layout prior's weights, if the model has one."""

@@ -48,6 +48,7 @@ _FREE = (
     "backbone.name",
     "model.dtype",
     "rules.table",
+    "rules.ground",
     "rules.per_image",
     "train.pretrain_dir",
     "train.accumulate",

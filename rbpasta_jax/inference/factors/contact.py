@@ -30,6 +30,6 @@ def contact(triplets: Triplets) -> Float[np.ndarray, " rows"]:
     facing = ((1 + cosine) / 2) ** 2 / (1 + (distances[:, _HEAD] / _SIGHT) ** 2)
     contacts[:, _HEAD] = np.maximum(contacts[:, _HEAD], facing)
 
-    rules = triplets.model.rules + 1e-6  # a row of zeros is no rule either
+    rules = triplets.model.grounded_rules + 1e-6  # a row of zeros is no rule either
     rules = (rules / rules.max(1, keepdims=True))[triplets.classes]
     return np.log((contacts[triplets.pairs] * rules).max(1))

@@ -1,0 +1,34 @@
+"""A whole `Predictor` call beside DETR alone in transformers, and the command's first answer."""
+
+import argparse
+import pathlib
+import statistics
+import tempfile
+from typing import Any
+
+from benchmarks import peer
+from benchmarks.commands import time_command
+from benchmarks.detector import in_transformers
+from rbpasta_jax.pretrained.cpu import tune_cpu
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", help="a run of `fast` (default: the built-in model)")
+    parser.add_argument("--images", type=int, default=12)
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    tune_cpu()
+    from rbpasta_jax import Predictor  # not in the peer's process
+
+    paths = peer.photographs(arguments.data)[: arguments.images]
+    predictor = Predictor(arguments.workdir, pose="")
+    predictor(paths)  # compiles each shape
+    result: dict[str, Any] = peer.time_beside(predictor, paths, in_transformers, 800)
+    with tempfile.TemporaryDirectory() as folder:
+        words = ["predict", paths[0], "--pose=", f"--output={pathlib.Path(folder)}"]
+        words += [f"--workdir={arguments.workdir}"] * bool(arguments.workdir)
+        result["first_answer_seconds"] = statistics.median(
+            time_command(*words)["seconds"] for _ in range(3)
+        )
+    return result
