@@ -68,6 +68,7 @@ class Heads(NamedTuple):
 class Rules(NamedTuple):
     table: str
     borrow: bool
+    ground: bool
     evidence: bool
     supervise: bool
     per_image: str
@@ -104,6 +105,7 @@ class Fusion(NamedTuple):
     factors: tuple[str, ...]
     half_trust: float
     fit: bool
+    fit_from: int
     calibrate: bool
     caption_model: str
     caption_temperature: float

@@ -65,6 +65,7 @@ def get_config() -> ConfigDict:
     config.rules = rules = ConfigDict()
     rules.table = "body_parts"  # a CSV file, or none, body_parts, paper_decimal, paper_boolean
     rules.borrow = True  # a verb that body_parts lacks takes a rule from those with like names
+    rules.ground = False  # the rule also guides the factors contact and layout
     rules.evidence = True  # add the evidence term to the gate of Eq. 2
     rules.supervise = True  # a class's rule is the attention target where part states are missing
     rules.per_image = ""  # a CSV file of rules for single training pictures
@@ -100,6 +101,7 @@ def get_config() -> ConfigDict:
     fusion.factors += ("person_score", "object_score", "share", "verb_share")
     fusion.half_trust = 0.0  # with this many pairs of a verb, the heads have half their say
     fusion.fit = True  # on the validation split
+    fusion.fit_from = 300  # validation pairs; fewer cannot tell weights apart
     fusion.calibrate = True  # scores to probabilities, on the same
     fusion.caption_model = ""  # a SigLIP, to match each class's name with the image
     fusion.caption_temperature = 2.0
