@@ -102,6 +102,14 @@ def test_a_class_without_examples_ranks_above_chance_from_its_rule(tiny_config, 
     assert unseen_map(from_rule) > np.percentile(chance, 99)
 
 
+def test_weights_fitted_on_validation_are_saved_with_the_model(tiny_config, workdir):
+    kept, fitted = (
+        run.train_and_evaluate(tiny_config(*options), workdir, report=False)["fusion"]
+        for options in (["fusion.fit=False"], ["fusion.fit=True", "fusion.fit_from=0"])
+    )
+    assert kept != fitted == saved_model.load(workdir).fusion
+
+
 def test_another_models_predictions_are_fused_in(demo_run, tiny_config, workdir):
     config = tiny_config(f"fusion.external={demo_run.workdir / 'predictions.csv'}")
     metrics = run.train_and_evaluate(config, workdir, report=False)

@@ -63,8 +63,8 @@ def test_a_bucket_does_not_become_the_compilation_cache(bucket, tiny_config, mon
 
 
 def test_the_model_the_identity_and_the_events(bucket, demo_run):
-    saved_model.save(saved_model.load(demo_run.workdir), bucket / "model")
-    assert saved_model.load(bucket).fusion == demo_run.metrics["fusion"]
+    saved_model.save(model := saved_model.load(demo_run.workdir), bucket / "model")
+    np.testing.assert_array_equal(saved_model.load(bucket).rules, model.rules)
     workdir.claim(bucket, {"seed": 3}, None)
     assert json.loads((bucket / "run.json").read_text())["seed"] == 3
     events = EventWriter(bucket)

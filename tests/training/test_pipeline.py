@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from rbpasta_jax import Predictor, run
+from rbpasta_jax import Predictor, cluster, run
 from rbpasta_jax.inference import saved_model
 from rbpasta_jax.inference.boxes import FindBoxes, available_pose_model
 from rbpasta_jax.inference.features import DescribeRegions
@@ -116,7 +116,7 @@ def test_raised_caps_train_on_a_whole_crowd_in_rows_of_the_usual_shape(tiny_conf
         )
         own = Experiment(Settings.of(config))
         pairs = [len(scene.pairs) for scene in own._scenes.values()]
-        rows = own.batches()._table()
+        rows = next(own.batches().feeds([range(1)], cluster.make_mesh(1))).rows
         assert rows.layout.links.valid.sum() == sum(pairs)
         return max(pairs), [leaf.shape[1:] for leaf in jax.tree.leaves(rows)]
 
