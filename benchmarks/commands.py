@@ -86,7 +86,7 @@ def _jobs(
 
 
 def write_pan(
-    photograph: pathlib.Path, path: os.PathLike[str], seconds: int, rate: int = 25
+    photograph: pathlib.Path, path: pathlib.Path, seconds: int, rate: int = 25
 ) -> None:
     """A window that sweeps across the photograph every three seconds."""
     pixels = np.asarray(Image.open(photograph).convert("RGB"))
