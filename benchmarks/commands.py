@@ -1,7 +1,6 @@
 """Times each command on a usual input and on one ten times as large, each in a new process."""
 
 import argparse
-import os
 import pathlib
 import subprocess
 import sys
@@ -85,9 +84,7 @@ def _jobs(
     )
 
 
-def write_pan(
-    photograph: pathlib.Path, path: pathlib.Path, seconds: int, rate: int = 25
-) -> None:
+def write_pan(photograph: pathlib.Path, path: pathlib.Path, seconds: int, rate: int = 25) -> None:
     """A window that sweeps across the photograph every three seconds."""
     pixels = np.asarray(Image.open(photograph).convert("RGB"))
     height, width = pixels.shape[0] // 2 * 2, int(pixels.shape[1] * 0.4) * 2

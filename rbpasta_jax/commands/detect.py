@@ -92,7 +92,7 @@ def _describe(
     while chunk := dict(
         itertools.islice(photographs, _BATCHES_AT_A_TIME * cluster.rows_at_a_time())
     ):
-        for (name, photo), found in zip(
+        for (name, photo), (found, _) in zip(
             chunk.items(), find([*chunk.values()], labels), strict=True
         ):
             found = found.clipped(photo.size)

@@ -3,24 +3,37 @@
 import functools
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
 
 from rbpasta_jax import settings
 from rbpasta_jax.data.folders import cache_dir
+from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.inference.boxes import FindBoxes, named
 from rbpasta_jax.inference.cache import Arrays, cached
-from rbpasta_jax.inference.open_boxes import EmbedObjects, ProposeBoxes, Queries, classify
+from rbpasta_jax.inference.open_boxes import (
+    EmbedObjects,
+    ProposeBoxes,
+    Queries,
+    as_scores,
+    classify,
+)
 from rbpasta_jax.inference.photograph import Photograph
 from tfds_hicodet import hico
+from tfds_hicodet.boxes import iou
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.names import normalise
 from tfds_hicodet.records import Detections
 from tfds_hicodet.vocabulary import PERSON
 
 log = logging.getLogger(__name__)
+
+
+class Found(NamedTuple):
+    detections: Detections
+    proposals: Arrays | None  # OWL-ViT's, if it ran
 
 
 class Finder:
@@ -71,19 +84,32 @@ class Finder:
     def proposals(self, photographs: Sequence[Photograph]) -> list[Arrays]:
         return cached(self._propose, photographs, self._cache)
 
-    def __call__(
-        self,
-        photographs: Sequence[Photograph],
-        objects: Sequence[str],
-        correction: np.ndarray | None = None,
-    ) -> list[Detections]:
-        """Those of `objects`, numbered by it. `correction` has a row for each."""
+    def __call__(self, photographs: Sequence[Photograph], objects: Sequence[str]) -> list[Found]:
+        """Those of `objects`, numbered by it."""
         numbers = np.array([objects.index(name) for name in self.open_objects], int)
-        found = [named(own, objects) for own in cached(self.closed, photographs, self._cache)]
-        for index, proposals in enumerate(self.proposals(photographs) if numbers.size else ()):
-            more = classify(
-                proposals, self.queries, None if correction is None else correction[numbers]
-            )
+        closed = [named(own, objects) for own in cached(self.closed, photographs, self._cache)]
+        if not numbers.size:
+            return [Found(own, None) for own in closed]
+        found = []
+        for own, proposals in zip(closed, self.proposals(photographs), strict=True):
+            more = classify(proposals, self.queries)
             more = more._replace(objects=numbers[more.objects]).take(more.scores > self._threshold)
-            found[index] = Detections(*map(np.concatenate, zip(found[index], more, strict=True)))
+            found.append(
+                Found(Detections(*map(np.concatenate, zip(own, more, strict=True))), proposals)
+            )
         return found
+
+    def corrected(
+        self, scene: Scene, proposals: Arrays, objects: Sequence[str], correction: np.ndarray
+    ) -> Scene:
+        """Only scores change, so that what is cached about the boxes outlasts any new label."""
+        numbers = np.array([objects.index(name) for name in self.open_objects])
+        (boxes, vectors), things, own = proposals, scene.things, correction[numbers]
+        scores = as_scores(vectors.astype(np.float32) @ (self.queries + own[:, :-1]).T + own[:, -1])
+        overlaps = iou(things.boxes[:, None], boxes.clip(0, np.tile(scene.size, 2)))
+        rows, columns = np.nonzero(
+            (things.objects[:, None] == numbers) & (overlaps.max(1) > 0.999)[:, None]
+        )
+        changed = things.scores.copy()
+        changed[rows] = scores[overlaps.argmax(1)[rows], columns]
+        return scene._replace(things=things._replace(scores=changed))

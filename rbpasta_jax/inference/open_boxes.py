@@ -81,17 +81,12 @@ class ProposeBoxes:
         ]
 
 
-def classify(
-    proposals: Sequence[np.ndarray],
-    queries: Queries,
-    correction: Float[np.ndarray, "objects width+1"] | None,
-) -> Detections:
+def classify(proposals: Sequence[np.ndarray], queries: Queries) -> Detections:
     """Each box as each object that it may be. Objects are numbered as `queries` are."""
-    boxes, vectors = proposals[0], proposals[1].astype(np.float32)
-    logits = vectors @ queries.T
-    if correction is not None:
-        logits += vectors @ correction[:, :-1].T + correction[:, -1]
-    rivals = log_softmax(logits, 1)
-    scores = expit(_SLOPE * logits + _OFFSET) * np.exp(0.1 * rivals)
+    logits = proposals[1].astype(np.float32) @ queries.T
     rows, objects = np.nonzero(logits > logits.max(1, keepdims=True) - _RIVAL_MARGIN)
-    return Detections(boxes[rows], objects, scores[rows, objects])
+    return Detections(proposals[0][rows], objects, as_scores(logits)[rows, objects])
+
+
+def as_scores(logits: Float[np.ndarray, "boxes objects"]) -> Float[np.ndarray, "boxes objects"]:
+    return expit(_SLOPE * logits + _OFFSET) * np.exp(0.1 * log_softmax(logits, 1))

@@ -1,5 +1,6 @@
 """The one way from photographs to scores. It never sees a label."""
 
+import concurrent.futures
 import copy
 import dataclasses
 import functools
@@ -19,7 +20,7 @@ from rbpasta_jax.inference.boxes import FindPoses, available_pose_model
 from rbpasta_jax.inference.cache import cached
 from rbpasta_jax.inference.captions import EmbedBoxes
 from rbpasta_jax.inference.features import DescribeRegions
-from rbpasta_jax.inference.finding import Finder
+from rbpasta_jax.inference.finding import Finder, Found
 from rbpasta_jax.inference.model import Model
 from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.inference.scoring import run_heads
@@ -39,8 +40,17 @@ class Pipeline:
             register.factor[name]  # refuses an unknown one before any slow work
         wanted = sorted({PERSON, *(thing for _, thing in model.vocabulary.class_names)})
         self.finder = Finder(wanted, options.detector, options.candidates.min_score, dtype, cache)
+        self._ahead: concurrent.futures.Future | None = None
         self._find_poses = FindPoses(options.detector.pose, dtype)
         self._embed = EmbedBoxes(options.fusion.caption_model, dtype)
+
+    def load_ahead(self) -> None:
+        """Readies the caption model on another core, while the detector loads."""
+        if self.model.settings.fusion.caption_model:
+            blank = Photograph.of(np.zeros((1, 1, 3), np.uint8))
+            pool = concurrent.futures.ThreadPoolExecutor(1)
+            self._ahead = pool.submit(self._embed, [(blank, np.zeros((0, 4), np.float32))])
+            pool.shutdown(wait=False)
 
     def changed(self, **fields: Any) -> Self:
         """With other fields of the model. The stages that they leave alone stay loaded."""
@@ -73,12 +83,9 @@ class Pipeline:
         """`extra` is for training: boxes to add where the detector missed them."""
         vocabulary, options = self.model.vocabulary, self.model.settings
         bare = [photo for photo in photographs if photo.detections is None]
-        found = iter(
-            self.finder(bare, vocabulary.objects, self.model.tables.get("open_correction"))
-            if bare
-            else ()
-        )
-        boxes = [(photo.detections or next(found)).clipped(photo.size) for photo in photographs]
+        detected = iter(self.finder(bare, vocabulary.objects) if bare else ())
+        found = [Found(p.detections, None) if p.detections else next(detected) for p in photographs]
+        boxes = [own.clipped(p.size) for (own, _), p in zip(found, photographs, strict=True)]
         poses = [photo.poses or NO_POSES for photo in photographs]
         unposed = {}
         for index, photo in enumerate(photographs):
@@ -88,17 +95,16 @@ class Pipeline:
         estimated = cached(self._find_poses, list(unposed.values()), self._cache)
         for index, arrays in zip(unposed, estimated, strict=True):
             poses[index] = Poses(*arrays)
-        return [
-            build_scene(
-                photo.size,
-                boxes[i],
-                poses[i],
-                vocabulary,
-                options.candidates,
-                extra[i] if extra else None,
+        scenes, correction = [], self.model.tables.get("open_correction")
+        for index, (photo, (_, proposals)) in enumerate(zip(photographs, found, strict=True)):
+            more = extra[index] if extra else None
+            scene = build_scene(
+                photo.size, boxes[index], poses[index], vocabulary, options.candidates, more
             )
-            for i, photo in enumerate(photographs)
-        ]
+            if proposals and correction is not None:
+                scene = self.finder.corrected(scene, proposals, vocabulary.objects, correction)
+            scenes.append(scene)
+        return scenes
 
     def features(self, photographs: Sequence[Photograph], scenes: Sequence[Scene]) -> list[Regions]:
         options = self.model.settings
@@ -155,6 +161,8 @@ class Pipeline:
         inputs = [
             (p, region_boxes(scene).thing) for p, scene in zip(photographs, scenes, strict=True)
         ]
+        if self._ahead:
+            self._ahead.result()
         found = cached(self._embed, inputs, self._cache)
         return np.concatenate(
             [np.stack(np.broadcast_arrays(own[:1], own[1:]), 1) for (own,) in found]

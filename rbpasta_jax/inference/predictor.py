@@ -87,6 +87,7 @@ class Predictor:
         self._wanted = [lookup(*read_phrase(own)) for own in find] or range(
             len(model.vocabulary.classes)
         )
+        self._has_run = False
         self.threshold = model.threshold if threshold is None else threshold
         self.batch_size, self._top, self._cuts = (
             cluster.rows_at_a_time(),
@@ -128,6 +129,9 @@ class Predictor:
 
     def batch(self, photographs: Sequence[Photograph]) -> list[Prediction]:
         """Uncut by the threshold. On accelerators, `batch_size` photographs cost as one."""
+        if not self._has_run:
+            self._has_run = True
+            self._pipeline.load_ahead()
         scenes = dict(enumerate(self._pipeline.scenes(photographs)))
         for people, objects in (scene.cut for scene in scenes.values() if scene.cut.any()):
             message = (

@@ -1,6 +1,7 @@
 """What makes JAX faster on a CPU. Imports no JAX."""
 
 import ctypes
+import gc
 import pathlib
 import platform
 
@@ -20,7 +21,9 @@ def tune_cpu() -> None:
 
     XLA allocates a call's scratch space afresh. By default glibc maps a block that large from the
     kernel and returns it afterwards, so every call pays a page fault for each 4 kB of it.
+    Python also seeks cycles less often, since importing and tracing make objects by the million.
     """
+    gc.set_threshold(200_000)
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_MAX, 0)
