@@ -33,9 +33,10 @@ def calibrate(
         return loss, np.array([errors @ totals, errors.sum()]) + _PULL * moved
 
     bounds = [(0.05, 10), (None, None)]
-    slope, offset = (
-        scipy.optimize.minimize(objective, start, jac=True, bounds=bounds).x.round(3).tolist()
-    )
+    fit = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds)
+    if not fit.success:
+        return default
+    slope, offset = fit.x.round(3).tolist()
     # For calibrated scores the threshold of the best F1 is half of that F1, which is the steadier.
     found = hits.cumsum()
     best = (2 * found / (np.arange(1, len(hits) + 1) + true_pairs)).max()

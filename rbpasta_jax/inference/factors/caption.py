@@ -1,7 +1,7 @@
 """How well a class's caption, such as "person ride horse", fits the photograph and the object."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import log_softmax, logsumexp
 
 from rbpasta_jax import register
@@ -9,6 +9,7 @@ from rbpasta_jax.data.slots import EMPTY, slot_classes
 from rbpasta_jax.inference.triplets import Triplets
 
 _HANDICAP = 4.0  # of the other captions, which matter only where they fit far better
+_TYPICAL_COST = 0.7  # of verb_caption to a right answer, so that one calibration fits all objects
 
 
 @register.factor("caption")
@@ -27,12 +28,21 @@ def caption(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
 
 @register.factor("verb_caption", weight=1.5)
 def verb_caption(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
-    """Among the object's verbs, for the objects whose verbs the layout prior cannot tell apart."""
+    """For objects outside HICO-DET, where the layout prior cannot tell who does what.
+
+    It reads the person's box too: among the object's verbs, and more weakly among all classes.
+    """
     if triplets.vectors is None or triplets.layout is None:
         return None
     tables, objects = triplets.model.tables, triplets.candidates.objects[triplets.pairs]
-    logits = triplets.vectors.mean(1) @ tables["captions"].T
-    classes = slot_classes(triplets.model.vocabulary)[objects]
-    things = triplets.candidates.members[triplets.pairs, 1]
-    total = logsumexp(np.where(classes == EMPTY, -np.inf, logits[things[:, None], classes]), 1)
-    return (logits[things, triplets.classes] - total) * (tables["object_rows"][objects] < 0)
+    whole, boxed = np.moveaxis(triplets.vectors @ tables["captions"].T / 3, 1, 0)
+    person, thing = triplets.candidates.members[triplets.pairs].T
+
+    def fit(classes: Int[np.ndarray, "rows slots"]) -> Float[np.ndarray, "rows slots"]:
+        return (whole + boxed)[thing[:, None], classes] + boxed[person[:, None], classes]
+
+    verbs = slot_classes(triplets.model.vocabulary)[objects]
+    total = logsumexp(np.where(verbs == EMPTY, -np.inf, fit(verbs)), 1)
+    among_classes = log_softmax(boxed, 1)[person, triplets.classes]
+    log_scores = fit(triplets.classes[:, None])[:, 0] - total + among_classes / 2
+    return (log_scores + _TYPICAL_COST) * (tables["object_rows"][objects] < 0)
