@@ -23,8 +23,9 @@ def get_config() -> ConfigDict:
         detector_prior=True,
         learning_rate=8e-3,
     )
-    config.fusion.factors = ("person_score", "object_score", "caption", "verb_caption", "layout")
-    config.fusion.factors += ("contact", "prominence", "parts", "instance", "share", "verb_share")
+    config.fusion.factors = ("person_score", "object_score", "caption", "verb_caption")
+    config.fusion.factors += ("joint_verbs", "layout", "contact", "prominence", "parts", "instance")
+    config.fusion.factors += ("share", "verb_share")
     config.fusion.half_trust = 20.0
     config.fusion.caption_model = SIGLIP
     return config

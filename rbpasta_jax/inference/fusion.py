@@ -116,7 +116,7 @@ def pieces(defaults: Weights) -> dict[str, dict[str, float]]:
     added = {
         "instance": own(*STREAM_INPUTS, EXTERNAL, scale=2),
         "parts": own("parts", scale=2) | own("evidence"),
-        "captions": own("caption", "verb_caption"),
+        "captions": own("caption", "verb_caption", "joint_verbs"),
         "layout": own("layout"),
         "contact": own("contact"),
     }
