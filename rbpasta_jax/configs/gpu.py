@@ -1,4 +1,4 @@
-"""The `fast` recipe with a batch for the GPUs of one machine. docs/benchmarks.md times it."""
+"""The `fast` recipe with a batch for the GPUs of one machine."""
 
 from ml_collections import ConfigDict
 
