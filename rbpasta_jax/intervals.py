@@ -30,8 +30,3 @@ def estimate(
         margins.append(ndtri(0.975) * np.nanstd(resampled.mean(0)))
     margin = float(np.linalg.norm(margins))
     return Estimate(mean, mean - margin, mean + margin) if margins else Estimate(mean, None, None)
-
-
-def paired_difference(a: Sequence[float] | np.ndarray, b: Sequence[float] | np.ndarray) -> Estimate:
-    """Over seeds alone."""
-    return estimate([x - y for x, y in zip(a, b, strict=True)])

@@ -10,7 +10,7 @@ from rbpasta_jax.evaluation.bootstrap import compare, draw_counts, resample
 from rbpasta_jax.evaluation.mean_ap import SETTINGS, evaluate
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.intervals import estimate, paired_difference
+from rbpasta_jax.intervals import estimate
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.vocabulary import Vocabulary
 
@@ -34,8 +34,8 @@ def guesses(rng, truth, skill):
 def test_the_seeds_margin_is_students_and_the_photographs_widen_it():
     a, b = np.random.default_rng(0).normal(size=(2, 5))
     expected = scipy.stats.ttest_rel(a, b).confidence_interval()
-    assert paired_difference(a, b) == pytest.approx(((a - b).mean(), *expected))
-    assert paired_difference([3], [1]) == (2, None, None)
+    assert estimate(a - b) == pytest.approx(((a - b).mean(), *expected))
+    assert estimate([3 - 1]) == (2, None, None)
     mean, _, high = estimate(a - b, np.tile([1, -1, np.nan], (5, 1)))
     assert high - mean == pytest.approx(np.hypot(expected.high - mean, 1.96), abs=1e-3)
 
