@@ -47,6 +47,7 @@ _RETUNED = (  # where `fast` had other values before format 3
     *("model.part_width", "model.attention_width", "model.rivals"),
     *("rules.evidence", "rules.supervise", "train.learning_rate"),
 )
+_FIRST_SIGLIP = "google/siglip-base-patch16-224"
 _UNUSED_BY_A_MODEL = {
     "data.table_gb": 0,
     "data.workers": 0,
@@ -95,6 +96,8 @@ def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
         options |= {
             key: stored[key] for key in _RETUNED if key in stored and given[key] == today[key]
         }
+        if settings.fusion.caption_model == fast.SIGLIP:
+            options["fusion.caption_model"] = _FIRST_SIGLIP
         if settings.model.dtype == "auto" and not cluster.on_accelerator():
             options["model.dtype"] = "float32"
     changed = settings.changed(dict(flatten(options)))

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from rbpasta_jax.configs import default
 
-SIGLIP = "google/siglip-base-patch16-224"
+SIGLIP = "google/siglip2-base-patch16-224"
 
 
 def get_config() -> ConfigDict:

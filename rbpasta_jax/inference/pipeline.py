@@ -18,7 +18,7 @@ from rbpasta_jax.data.slots import EMPTY, slot_classes
 from rbpasta_jax.inference import factors  # noqa: F401 (registers them)
 from rbpasta_jax.inference.boxes import FindPoses, available_pose_model
 from rbpasta_jax.inference.cache import cached
-from rbpasta_jax.inference.captions import EmbedBoxes
+from rbpasta_jax.inference.captions import EmbedBoxes, view_things
 from rbpasta_jax.inference.features import DescribeRegions
 from rbpasta_jax.inference.finding import Finder, Found
 from rbpasta_jax.inference.model import Model
@@ -158,12 +158,7 @@ class Pipeline:
     ) -> np.ndarray | None:
         if not self.model.settings.fusion.caption_model:
             return None
-        inputs = [
-            (p, region_boxes(scene).thing) for p, scene in zip(photographs, scenes, strict=True)
-        ]
         if self._ahead:
             self._ahead.result()
-        found = cached(self._embed, inputs, self._cache)
-        return np.concatenate(
-            [np.stack(np.broadcast_arrays(own[:1], own[1:]), 1) for (own,) in found]
-        )
+        new = np.flatnonzero(np.less(self.model.tables.get("object_rows", ()), 0))
+        return view_things(self._embed, [*zip(photographs, scenes, strict=True)], new, self._cache)

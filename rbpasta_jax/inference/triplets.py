@@ -58,7 +58,8 @@ class Triplets:
     classes: Int[np.ndarray, " rows"]
     layout: LayoutLogits | None  # the prior's, by pair
     logits: Logits | None  # the heads', by pair
-    vectors: Float[np.ndarray, "things 2 width"] | None  # SigLIP's, of the photograph and the box
+    # SigLIP's, of the photograph, the box, and its best view: a close-up, or the mean of the two.
+    vectors: Float[np.ndarray, "things 3 width"] | None
     # Of the factors so far:
     log_scores: dict[str, Float[np.ndarray, " rows"]] = dataclasses.field(default_factory=dict)
     weights: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -83,6 +84,10 @@ class Triplets:
         images = self.candidates.images[self.pairs]
         unscored = Predictions(images, self.classes, np.zeros(len(images), "f"), humans, objects)
         return Scores(unscored, self.log_scores, self.weights, self.attention[self.pairs])
+
+    @functools.cached_property
+    def caption_logits(self) -> Float[np.ndarray, "3 things classes"]:
+        return np.swapaxes(cast(np.ndarray, self.vectors), 0, 1) @ self.model.tables["captions"].T
 
     @functools.cached_property
     def attention(self) -> Float[np.ndarray, "pairs parts"]:

@@ -20,8 +20,9 @@ from tfds_hicodet.records import Pairs
 from tfds_hicodet.states import settle_idle
 from tfds_hicodet.vocabulary import NO_INTERACTION
 
-VERSION = 1  # raise it with any change to what is learned
+VERSION = 2  # raise it with any change to what is learned
 _EPOCHS, _BATCH, _RATE = 20, 512, 3e-3
+_DOUBT = 5  # pairs, so that one coincidence does not join two verbs
 _JITTER = 0.06  # of a box's side, as a detector's boxes are off
 _UNNAMED_SHARE = 0.3  # of the pairs hide their object, which teaches the row for unknown ones
 
@@ -53,6 +54,9 @@ def train_layout_prior(images: Iterable[tuple[Pairs, Pairs]]) -> dict[str, np.nd
     steps = _EPOCHS * max(len(examples.objects) // _BATCH, 1)
     batches = rng.integers(len(examples.objects), size=(steps, _BATCH), dtype=np.int32)
     trained = jax.device_get(_fit(weights, examples, seen, batches))
+    holds = examples.targets.verbs.astype(np.float32)
+    # How often the column's verb holds where the row's does, on objects that allow both.
+    trained["together"] = holds.T @ holds / (holds.T @ seen[examples.objects] + _DOUBT)
     return {name: array.astype(np.float16) for name, array in trained.items()} | {"seen": seen}
 
 

@@ -10,6 +10,7 @@ from rbpasta_jax import Predictor, cli, run
 from rbpasta_jax.configs import fast
 from rbpasta_jax.configuration import load_config
 from rbpasta_jax.inference import saved_model
+from rbpasta_jax.inference.captions import EmbedCloseUps
 from rbpasta_jax.inference.open_boxes import ProposeBoxes
 from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.pretrained import owlvit
@@ -121,6 +122,23 @@ def test_owlvit_runs_only_for_an_object_outside_coco(calls):
     assert detect("Tuba") == {"person", "sports_ball", "tuba"} and len(proposed) == 2
     given = predict("--find", "play tuba", "--detections=found.json")
     assert given.keys() == {("play", "tuba")} and len(proposed) == 2
+
+
+def test_only_the_two_best_things_outside_coco_are_seen_close_up(calls):
+    seen = calls(EmbedCloseUps)
+    predictor = Predictor(find=["play tuba", "hold tuba", "kick sports_ball"], top=99)
+    boxes = [("person", (16, 24, 64, 108)), ("sports_ball", (64, 84, 96, 108))]
+    predictor("a.png", boxes)
+    assert not seen
+    tubas = [(0, 0, 30, 30), (12, 0, 42, 30), (70, 0, 70.2, 0.2), (60, 80, 99, 110)]
+    boxes += [("tuba", box, 0.9 - rank / 10) for rank, box in enumerate(tubas)]
+    photographs = [predictor("a.png", boxes).photograph]
+    assert [box.tolist() for _, box in seen] == [list(tubas[0]), pytest.approx(tubas[2])]
+
+    pipeline = Pipeline(predictor.model)
+    triplets = pipeline.triplets(photographs, dict(enumerate(pipeline.scenes(photographs))))
+    usual = np.isclose(triplets.vectors[:, 2], triplets.vectors[:, :2].mean(1)).all(1)
+    assert usual.tolist() == [True, True, False, False, False, True]
 
 
 @pytest.mark.parametrize(("thing", "more"), [("sports_ball", set()), ("tuba", {"open_detector"})])

@@ -1,16 +1,16 @@
 """How well a class's caption, such as "person ride horse", fits the photograph and the object."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy.special import log_softmax, logsumexp
 
 from rbpasta_jax import register
 from rbpasta_jax.data.slots import EMPTY, slot_classes
 from rbpasta_jax.inference.triplets import Triplets
+from tfds_hicodet import hico
 
 _HANDICAP = 4.0  # of the other captions, which matter only where they fit far better
-_RIVAL_VERBS = 4  # so many verbs of one object compete in full
-_TYPICAL_COST = 0.7  # of verb_caption to a right answer, so that one calibration fits all objects
+_TYPICAL_COST = 0.9  # of verb_caption to a right answer, so that one calibration fits all objects
 
 
 @register.factor("caption")
@@ -18,16 +18,15 @@ def caption(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
     """Among all classes. A photograph shows several, and at temperature 1 one would take all."""
     if triplets.vectors is None:
         return None
-    tables = triplets.model.tables
-    vectors = triplets.vectors.mean(1) / triplets.model.settings.fusion.caption_temperature
-    logits = vectors @ tables["captions"].T
+    tables, temperature = triplets.model.tables, triplets.model.settings.fusion.caption_temperature
+    logits = triplets.caption_logits[2] / temperature
     if "other_captions" in tables:  # or a class that is asked for alone would always fit
-        others = vectors @ tables["other_captions"].T.astype(np.float32) - _HANDICAP
-        logits = np.column_stack([logits, logsumexp(others, 1)])
+        others = triplets.vectors[:, 2] @ tables["other_captions"].T.astype(np.float32)
+        logits = np.column_stack([logits, logsumexp(others / temperature, 1) - _HANDICAP])
     return log_softmax(logits, 1)[triplets.candidates.members[triplets.pairs, 1], triplets.classes]
 
 
-@register.factor("verb_caption", weight=1.5)
+@register.factor("verb_caption", weight=2)
 def verb_caption(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
     """For objects outside HICO-DET, where the layout prior cannot tell who does what.
 
@@ -35,31 +34,30 @@ def verb_caption(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
     """
     if triplets.vectors is None or triplets.layout is None:
         return None
-    tables, objects = triplets.model.tables, triplets.candidates.objects[triplets.pairs]
-    whole, boxed = np.moveaxis(triplets.vectors @ tables["captions"].T / 3, 1, 0)
-    person, thing = triplets.candidates.members[triplets.pairs].T
-    among_verbs = _among_verbs(triplets, (whole + boxed, thing), (boxed, person))
-    among_classes = log_softmax(boxed, 1)[person, triplets.classes]
-    return (among_verbs + among_classes / 2 + _TYPICAL_COST) * (tables["object_rows"][objects] < 0)
+    (whole, boxed), objects = triplets.caption_logits[:2] / 3, triplets.candidates.objects
+    person, thing = triplets.candidates.members.T[..., None]
+    verbs = slot_classes(triplets.model.vocabulary)[objects]
+    logits = (whole + boxed)[thing, verbs] + boxed[person, verbs]
+    logs = log_softmax(np.where(verbs == EMPTY, -1e9, logits), 1)
+    logs += log_softmax(boxed, 1)[person, verbs] / 2 + _TYPICAL_COST
+    is_new = triplets.model.tables["object_rows"][objects, None] < 0
+    return (logs * is_new)[triplets.pairs, triplets.slots]
 
 
 @register.factor("joint_verbs")
 def joint_verbs(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
-    """Gives back part of what `caption` takes: of an object's many verbs, several hold at once."""
-    if triplets.vectors is None:
+    """Adds to a caption's probability that of the verbs which imply it, as straddle does ride."""
+    if triplets.vectors is None or triplets.layout is None:
         return None
-    model, pairs = triplets.model, triplets.pairs
-    vectors = triplets.vectors.mean(1) / model.settings.fusion.caption_temperature
-    fits = vectors @ model.tables["captions"].T, triplets.candidates.members[pairs, 1]
-    verbs = (slot_classes(model.vocabulary) != EMPTY).sum(1)[triplets.candidates.objects[pairs]]
-    return _among_verbs(triplets, fits) * np.minimum(_RIVAL_VERBS / verbs - 1, 0)
-
-
-def _among_verbs(
-    triplets: Triplets, *fits: tuple[Float[np.ndarray, "things classes"], Int[np.ndarray, " rows"]]
-) -> Float[np.ndarray, " rows"]:
-    """The log-softmax over the object's verbs of a sum of logits, each read at a box of the row."""
-    verbs = slot_classes(triplets.model.vocabulary)[triplets.candidates.objects[triplets.pairs]]
-    rivals = sum(logits[boxes[:, None], verbs] for logits, boxes in fits)
-    own = sum(logits[boxes, triplets.classes] for logits, boxes in fits)
-    return own - logsumexp(np.where(verbs == EMPTY, -np.inf, rivals), 1)
+    model, known = triplets.model, {verb: i for i, verb in enumerate(hico.vocabulary().verbs)}
+    verbs = np.array([known.get(verb, -1) for verb, _ in model.vocabulary.class_names])
+    logits = triplets.caption_logits[2] / model.settings.fusion.caption_temperature
+    objects, gains = model.vocabulary.class_table[:, 1], np.zeros_like(logits)
+    for thing in np.unique(triplets.candidates.objects):
+        own = np.flatnonzero((objects == thing) & (verbs >= 0))
+        # Squared, since the captions are too unsure for a weak link to mean anything.
+        implies = model.layout["together"][np.ix_(verbs[own], verbs[own])] ** 2
+        np.fill_diagonal(implies, 1)
+        odds = np.exp(logits[:, own], dtype=float)
+        gains[:, own] = np.log(odds @ implies / odds)
+    return gains[triplets.candidates.members[triplets.pairs, 1], triplets.classes]
