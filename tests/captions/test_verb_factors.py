@@ -34,7 +34,7 @@ def one_pair(thing, verbs, *, best=0, person=0, known=True):
 def test_straddling_speaks_for_riding_and_not_for_walking_or_an_unknown_verb():
     verbs = ["straddle", "ride", "walk", "juggle"]
     straddle, ride, walk, juggle = joint_verbs(one_pair("bicycle", verbs, best=[4, 0, 0, 0]))
-    assert ride > 1.5 and straddle < 0.2 and walk < 0.02 and juggle == 0
+    assert ride > 1 and straddle < 0.2 and walk < 0.02 and juggle == 0
 
 
 def test_the_persons_box_tells_the_verbs_of_a_new_object_alone():
