@@ -1,5 +1,6 @@
 """Activity2Vec: each part's attention (Eq. 1), its states, and the vector that describes it."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -94,15 +95,26 @@ class Activity2Vec(nnx.Module):
 
         state_logits = jnp.zeros((*parts.shape[:2], 0))
         if self.state_output:
-            owns = PART_GROUPS[:, None] == np.array(self.state_groups)
-            part_logits = self.state_output(parts).astype(jnp.float32)
-            # The labels do not tell left from right, so the likelier side speaks for the group.
-            state_logits = jnp.where(owns, part_logits, -jnp.inf).max(2)
+            state_logits = self._states(parts)
             if self.state_words is not None:
-                language = self._language(nnx.sigmoid(part_logits) * owns, layout)
+                owns = PART_GROUPS[:, None] == np.array(self.state_groups)
+                probabilities = nnx.sigmoid(self.state_output(parts).astype(jnp.float32))
+                language = self._language(probabilities * owns, layout)
                 parts = jnp.concatenate([parts, language.astype(parts.dtype)], axis=-1)
         thing = jnp.concatenate([nnx.relu(thing[..., wide:]), summary], axis=-1)
         return Activity(attention_logits, state_logits, parts, thing, summary)
+
+    def _states(
+        self, parts: Float[Array, "rows pairs parts width"]
+    ) -> Float[Array, "rows pairs states"]:
+        """The labels do not tell left from right, so the likelier side speaks for the group."""
+        layer, logits = self.state_output, []
+        counts = np.bincount(self.state_groups, minlength=len(GROUPS))
+        kernels = jnp.split(layer.kernel[...].astype(parts.dtype), counts.cumsum()[:-1], axis=1)
+        for group, kernel in enumerate(kernels):
+            sides = [parts[:, :, part] @ kernel for part in np.flatnonzero(group == PART_GROUPS)]
+            logits.append(functools.reduce(jnp.maximum, sides))
+        return jnp.concatenate(logits, -1).astype(jnp.float32) + layer.bias[...]
 
     def _language(
         self, probabilities: Float[Array, "rows pairs parts states"], layout: Layout

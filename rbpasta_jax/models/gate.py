@@ -1,5 +1,7 @@
 """A rule table as constants of the compiled model: the gate of Eq. 2, and the evidence term."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +23,7 @@ class RuleGate:
         evidence: bool,
     ) -> None:
         self.table, self.has_evidence = table, evidence
-        self.slots = slot_classes(vocabulary)
+        self.slots, self._objects = slot_classes(vocabulary), vocabulary.class_table[:, 1]
         self.slot_kinds = np.zeros_like(self.slots)
         rows = np.ones((*self.slots.shape, table.shape[1]), np.float32)
         for thing, classes in enumerate(self.slots):
@@ -47,6 +49,12 @@ class RuleGate:
         """Eq. 2, for every distinct row of the object's classes."""
         return jax.nn.sigmoid(attention_logits)[..., None, :] * jnp.asarray(self.rows)[objects]
 
+    def by_output(self, outputs: Sequence[int]) -> Float[np.ndarray, "parts objects outputs"]:
+        """The table, with each class at its object and at the output that it reads."""
+        rules = np.zeros((self.table.shape[1], len(self.slots), max(outputs) + 1), np.float32)
+        rules[:, self._objects, outputs] = self.table.T
+        return rules
+
     def select(
         self,
         logits: Float[Array, "... kinds outputs"],
@@ -65,12 +73,14 @@ class RuleGate:
         It is the mean of log a over the parts that the rule names, plus the mean of log (1 - a)
         over those that it leaves out.
         """
-        is_rule = has_rule(self.table)[:, None, None] & self.has_evidence
+        if not self.has_evidence:
+            return jnp.zeros((*objects.shape, self.slots.shape[1]))
+        is_rule = has_rule(self.table)[:, None, None]
         sides = np.stack([self.table, 1 - self.table], axis=1)
         shares = is_rule * sides / np.maximum(sides.sum(-1, keepdims=True), 1)
-        shares = jnp.asarray(shares[self.slots], jnp.float32)[objects]
-        logs = jax.nn.log_sigmoid(jnp.stack([attention_logits, -attention_logits], axis=-2))
-        return (shares * logs[..., None, :, :]).sum((-2, -1))
+        shares = jnp.asarray(shares.reshape(len(shares), -1)[self.slots], jnp.float32)[objects]
+        logs = jax.nn.log_sigmoid(jnp.concatenate([attention_logits, -attention_logits], -1))
+        return (shares @ logs[..., None])[..., 0]
 
 
 def scarcity(examples: Int[np.ndarray, " classes"]) -> Float[np.ndarray, " classes"]:

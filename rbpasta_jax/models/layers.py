@@ -12,6 +12,7 @@ from rbpasta_jax.data.layout import Links
 from tfds_hicodet.body import GROUP_OF_PART, GROUPS
 
 PART_GROUPS = np.array(GROUP_OF_PART)
+_SIDES = np.array([np.flatnonzero(group == PART_GROUPS)[[0, -1]] for group in range(len(GROUPS))])
 
 
 def per_pair(values: Any, index: Int[Array, "rows pairs"]) -> Any:
@@ -27,8 +28,14 @@ def spread(values: Float[Array, "rows members ..."], index: Int[Array, "rows pai
 
 def dropout(values: Array, rate: float, rngs: nnx.Rngs | None) -> Array:
     """Off without `rngs`. Parts and rule rows share their pair's mask."""
-    layer = nnx.Dropout(rate, broadcast_dims=tuple(range(2, values.ndim - 1)))
-    return layer(values, deterministic=rngs is None, rngs=rngs)
+    if rngs is None or not rate:
+        return values
+    # A byte for each value, since drawing a whole number for each took a tenth of a step.
+    rows, width, dropped = values.shape[:2], values.shape[-1], min(round(256 * rate), 255)
+    numbers = jax.random.bits(rngs.dropout(), (*rows, -(-width // 4)), jnp.uint32)
+    draws = jnp.concatenate([numbers >> shift & 255 for shift in (0, 8, 16, 24)], -1)[..., :width]
+    kept = jnp.expand_dims(draws >= dropped, range(2, values.ndim - 1))
+    return jnp.where(kept, values * (256 / (256 - dropped)), 0)
 
 
 def _zeros(_key: Any, shape: tuple[int, ...], _dtype: Any) -> np.ndarray:
@@ -76,9 +83,16 @@ class PartLinear(nnx.Module):
     def __call__(
         self, parts: Float[Array, "... parts inputs"]
     ) -> Float[Array, "... parts outputs"]:
-        kernel = self.kernel[PART_GROUPS].astype(self.dtype)
-        outputs = jnp.einsum("...pi,pio->...po", parts.astype(self.dtype), kernel)
-        return outputs if self.bias is None else outputs + self.bias[PART_GROUPS].astype(self.dtype)
+        # The parts are brought to the kernels: copying a kernel for each part took far longer.
+        parts = parts.astype(self.dtype)
+        groups = jnp.stack([parts[..., part, :] for part in _SIDES.ravel()])
+        outputs = groups.reshape(len(GROUPS), -1, parts.shape[-1]) @ self.kernel[...].astype(
+            self.dtype
+        )
+        if self.bias is not None:
+            outputs += self.bias[:, None].astype(self.dtype)
+        outputs = outputs.reshape(*groups.shape[:-1], -1)
+        return jnp.stack([outputs[place] for place in np.unique(_SIDES, return_index=True)[1]], -2)
 
 
 class Rivals(nnx.Module):

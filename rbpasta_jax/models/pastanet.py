@@ -77,11 +77,17 @@ class PaStaNet(nnx.Module):
         outputs = jnp.asarray(np.array(self.class_outputs)[gate.slots])[objects]
 
         activity = self.activity2vec(layout, regions, rngs)
-        gates = gate.gates(activity.attention_logits, objects)
-        reasoned = self.reasoner(activity.parts, gates, activity.thing, rngs).astype(jnp.float32)
+        if self.reasoner.output is None:
+            attention = nnx.sigmoid(activity.attention_logits)[..., None].astype(self.dtype)
+            rules = [jnp.asarray(own)[objects] for own in gate.by_output(self.class_outputs)]
+            reasoned = self.reasoner.linear(attention * activity.parts, rules, activity.thing)
+            reasoned = jnp.take_along_axis(reasoned, outputs, axis=-1)
+        else:
+            gates = gate.gates(activity.attention_logits, objects)
+            reasoned = self.reasoner(activity.parts, gates, activity.thing, rngs)
+            reasoned = gate.select(reasoned, objects, outputs)
         evidence = gate.evidence(activity.attention_logits, objects)
-        reasoned = gate.select(reasoned, objects, outputs)
-        streams = {PART_STREAM: reasoned + self.evidence_weight * evidence}
+        streams = {PART_STREAM: reasoned.astype(jnp.float32) + self.evidence_weight * evidence}
 
         summaries = [activity.summary]
         for name, stream in sorted(self.streams.items()):

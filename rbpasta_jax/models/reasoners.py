@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from rbpasta_jax import register
 from rbpasta_jax.models.layers import Layers, dropout
-from tfds_hicodet.body import PARTS
+from tfds_hicodet.body import GROUP_OF_PART, PARTS
 
 _LIMBS = ((0, 1), (3, 2), (6, 7), (9, 8))  # right and left leg, right and left arm
 _HIP, _HEAD = PARTS.index("hip"), PARTS.index("head")
@@ -56,6 +56,19 @@ class Reasoner(nnx.Module):
         parts = self.part_input(parts)
         hidden = self.reason(parts, gates.astype(parts.dtype), self.thing_input(thing)[:, :, None])
         return self.output(dropout(hidden, self.rate, rngs)) if self.output else hidden
+
+    def linear(
+        self,
+        attended: Float[Array, "rows pairs parts features"],
+        rules: Float[Array, "parts rows pairs outputs"],
+        thing: Float[Array, "rows pairs features"],
+    ) -> Float[Array, "rows pairs outputs"]:
+        """Without hidden layers, each output needs only its own class's rule row."""
+        kernel = self.part_input.kernel[...].astype(attended.dtype)
+        return self.thing_input(thing) + sum(
+            rules[part] * (attended[:, :, part] @ kernel[group])
+            for part, group in enumerate(GROUP_OF_PART)
+        )
 
 
 def _gated(parts: Array, gates: Array) -> Float[Array, "... kinds parts width"]:

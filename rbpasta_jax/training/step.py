@@ -15,6 +15,7 @@ from rbpasta_jax import cluster, register, settings
 from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.network import Network
 from rbpasta_jax.models.weights import named_arrays, with_arrays
+from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.training.batches import Feed
 from rbpasta_jax.training.draws import Batch, draw
 from rbpasta_jax.training.losses import count_positives, with_detector_prior
@@ -77,7 +78,9 @@ class TrainStep:
         self.metrics = _loss_metrics(train.losses)
         shapes = jax.eval_shape(self.start, named_arrays(network, nnx.Param))
         shardings = jax.tree.map(lambda leaf: cluster.weight_sharding(mesh, leaf.shape), shapes)
-        options = {"out_shardings": shardings, "compiler_options": cluster.small_program_options()}
+        # A backbone's step runs a third faster for being compiled in full.
+        effort = compiling.OPTIONS if network.encoder else cluster.small_program_options()
+        options = {"out_shardings": shardings, "compiler_options": effort}
         self._begin = jax.jit(self.start, **options)
         self.run = jax.jit(self._run, donate_argnums=0, **options)
 
