@@ -55,7 +55,12 @@ def run_in_batches(
         with jax.set_mesh(mesh):  # in place of any mesh of the whole job
             return network(shapes[batch[0]], *jax.device_put(filled, cluster.row_sharding(mesh)))
 
-    running = map(start, batches, prefetch(batches, lambda batch: list(map(load, batch))))
+    def read(batch: list[int]) -> list[Any]:
+        return list(map(load, batch))
+
+    # A CPU has no core to spare for a reader, and loads each batch while the one before runs.
+    loaded = prefetch(batches, read) if cluster.on_accelerator() else map(read, batches)
+    running = map(start, batches, loaded)
     # Pairing each batch with the next keeps the devices busy while one is copied out.
     paired = itertools.pairwise(itertools.chain(running, [None]))
     results: dict[int, Any] = {}

@@ -1,13 +1,16 @@
 """The `rbpasta` command. Only the chosen command is imported, so the light ones start fast."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
 
+from rbpasta_jax.pretrained.cpu import tune_cpu
 from tfds_hicodet.errors import InputError
 
 COMMANDS = {
@@ -43,8 +46,16 @@ def messages_for_bad_input() -> Iterator[None]:
         logger.propagate = True
 
 
+def own_process() -> None:
+    """For a process that is only our command."""
+    tune_cpu()
+    atexit.register(gc.freeze)  # Python's last search for cycles takes 0.4 s once JAX has traced
+
+
 @messages_for_bad_input()  # around the imports too, which take long enough to be interrupted
 def main(argv: Sequence[str] | None = None) -> None:
+    if argv is None:
+        own_process()
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="rbpasta")
     subparsers = parser.add_subparsers(dest="command", required=True)

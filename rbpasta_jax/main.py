@@ -7,7 +7,7 @@ import argparse
 import pathlib
 from collections.abc import Sequence
 
-from rbpasta_jax.cli import messages_for_bad_input
+from rbpasta_jax.cli import messages_for_bad_input, own_process
 from rbpasta_jax.configuration import load_config
 
 SYNTHETIC = """
@@ -18,6 +18,8 @@ real photographs. To train on HICO-DET or on your own dataset:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if argv is None:
+        own_process()
     parser = argparse.ArgumentParser(
         "python -m rbpasta_jax.main", description=__doc__, allow_abbrev=False
     )

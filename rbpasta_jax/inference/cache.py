@@ -49,7 +49,7 @@ def cached(stage: Stage, inputs: Sequence[Any], root: epath.Path | None) -> list
     if not inputs or root is None:
         return list(stage(inputs)) if inputs else []
     folder = root / f"{stage.name}-{content_key(version=stage.version, of=stage.fingerprint())}"
-    paths = [folder / key[:2] / f"{key[2:]}.safetensors" for key in map(_key, inputs)]
+    paths = [folder / key[:2] / f"{key[2:]}.safetensors" for key in map(input_key, inputs)]
     found = {}
     for index, path in enumerate(paths):
         with contextlib.suppress(FileNotFoundError, KeyError, safetensors.SafetensorError):
@@ -61,7 +61,7 @@ def cached(stage: Stage, inputs: Sequence[Any], root: epath.Path | None) -> list
     return [found[index] for index in range(len(paths))]
 
 
-def _key(item: Any) -> str:
+def input_key(item: Any) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(item):
         array = np.asarray(leaf.digest if isinstance(leaf, Photograph) else leaf)

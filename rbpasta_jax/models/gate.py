@@ -49,11 +49,17 @@ class RuleGate:
         """Eq. 2, for every distinct row of the object's classes."""
         return jax.nn.sigmoid(attention_logits)[..., None, :] * jnp.asarray(self.rows)[objects]
 
-    def by_output(self, outputs: Sequence[int]) -> Float[np.ndarray, "parts objects outputs"]:
-        """The table, with each class at its object and at the output that it reads."""
+    def by_output(
+        self, outputs: Sequence[int], objects: Int[Array, "..."]
+    ) -> list[Float[Array, "... outputs"]]:
+        """For each part, its weight in the class that reads each output."""
+        if len(set(outputs)) == len(outputs):  # then the object does not matter
+            rules = np.zeros((self.table.shape[1], max(outputs) + 1), np.float32)
+            rules[:, outputs] = self.table.T
+            return list(map(jnp.asarray, rules))
         rules = np.zeros((self.table.shape[1], len(self.slots), max(outputs) + 1), np.float32)
         rules[:, self._objects, outputs] = self.table.T
-        return rules
+        return [jnp.asarray(own)[objects] for own in rules]
 
     def select(
         self,

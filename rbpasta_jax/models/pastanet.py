@@ -79,7 +79,7 @@ class PaStaNet(nnx.Module):
         activity = self.activity2vec(layout, regions, rngs)
         if self.reasoner.output is None:
             attention = nnx.sigmoid(activity.attention_logits)[..., None].astype(self.dtype)
-            rules = [jnp.asarray(own)[objects] for own in gate.by_output(self.class_outputs)]
+            rules = gate.by_output(self.class_outputs, objects)
             reasoned = self.reasoner.linear(attention * activity.parts, rules, activity.thing)
             reasoned = jnp.take_along_axis(reasoned, outputs, axis=-1)
         else:

@@ -60,7 +60,7 @@ class Reasoner(nnx.Module):
     def linear(
         self,
         attended: Float[Array, "rows pairs parts features"],
-        rules: Float[Array, "parts rows pairs outputs"],
+        rules: list[Float[Array, "... outputs"]],
         thing: Float[Array, "rows pairs features"],
     ) -> Float[Array, "rows pairs outputs"]:
         """Without hidden layers, each output needs only its own class's rule row."""

@@ -89,10 +89,7 @@ def assess(
         records = [experiment.train_split.records[image] for image in labels.validation]
         part_states = evaluate_part_states(people, records, vocabulary)
     fused, pieces = metric(batches, weights), fusion.pieces(defaults)
-    untrained = None
-    if (before := experiment.untrained).model.layout:
-        known = score(before, test, images).batches
-        untrained = measure(before.model, known, truth, unseen=experiment.unseen)
+    untrained = experiment.test_untrained(truth) if model.layout else None
     return model, Results(
         untrained=untrained and untrained.compute(),
         untrained_predictions=untrained and Predictions.concatenate(untrained.batches),

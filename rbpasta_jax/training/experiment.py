@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from clu import parameter_overview
@@ -17,8 +17,11 @@ from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.zero_shot import unseen_classes
+from rbpasta_jax.evaluation.clu_metric import MeanAveragePrecision
+from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference import knowledge
 from rbpasta_jax.inference.boxes import available_pose_model
+from rbpasta_jax.inference.cache import input_key
 from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.models.gate import shuffle_rows
 from rbpasta_jax.models.network import (
@@ -61,10 +64,10 @@ class Inputs:
             functools.cache(table_and_gaps),
             functools.cache(load_image_rules),
         )
-        self._latest: dict[str, tuple[Any, Any]] = {}
+        self._latest: dict[Hashable, tuple[Any, Any]] = {}
         self.unseen, self.encoder = functools.cache(unseen_classes), functools.cache(load_encoder)
 
-    def reuse(self, slot: str, key: Any, make: Callable[[], Made]) -> Made:
+    def reuse(self, slot: Hashable, key: Any, make: Callable[[], Made]) -> Made:
         """What the run before made, if its `key` was the same. Only the latest is kept."""
         if slot not in self._latest or self._latest[slot][0] != key:
             self._latest.pop(slot, None)
@@ -259,6 +262,17 @@ class Experiment:
         )
         network, history = train_phase(phase, network, gate, batches, self.settings)
         return self._with(network), history
+
+    def test_untrained(self, truth: Truth) -> MeanAveragePrecision:
+        """Once for all of a study's seeds and cuts that start from the same knowledge."""
+        model, settings = self.untrained.model, self.settings
+
+        def test() -> MeanAveragePrecision:
+            scored = score(self.untrained, self.test_split, range(len(truth.image_names)))
+            return measure(model, scored.batches, truth, unseen=self.unseen)
+
+        shared = settings.changed({"seed": 0, "data.pairs_per_verb": 0})
+        return self._inputs.reuse(shared, input_key((model.rules, model.tables)), test)
 
     def claim(self, folder: epath.Path, identity: dict[str, Any]) -> None:
         stored = workdir.stored_identity(folder)
