@@ -36,7 +36,7 @@ class EmbedPhrases:
         self._model = model
 
     def fingerprint(self) -> Any:
-        return weights_fingerprint(self._model)
+        return weights_fingerprint(model_folder(self._model, siglip.FILES, OPTION), siglip.FILES)
 
     def __call__(self, phrases: Sequence[str]) -> list[tuple[Float[np.ndarray, " width"]]]:
         return list(zip(siglip.embed_phrases(self._model, phrases)))

@@ -13,6 +13,7 @@ from rbpasta_jax.inference.cache import cached
 from rbpasta_jax.inference.captions import EmbedPhrases
 from rbpasta_jax.inference.fusion import Calibration
 from rbpasta_jax.inference.model import Model
+from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.prior import neighbours, phrases, shipped
 from rbpasta_jax.rules.table import table_and_gaps
 from rbpasta_jax.settings import Settings
@@ -46,7 +47,7 @@ def embedder(settings: Settings, cache: epath.Path) -> neighbours.Embed | None:
     if not settings.fusion.caption_model:
         return None
     stage = EmbedPhrases(settings.fusion.caption_model)
-    known = dict(shipped.phrase_vectors(stage.fingerprint()))
+    known = dict(shipped.phrase_vectors(weights_fingerprint(settings.fusion.caption_model)))
 
     def embed(texts: Sequence[str]) -> Float[np.ndarray, "phrases width"]:
         new = [text for text in dict.fromkeys(texts) if text not in known]

@@ -32,7 +32,7 @@ class EmbedObjects:
         self._model = model
 
     def fingerprint(self) -> Any:
-        return hub.weights_fingerprint(self._model)
+        return hub.weights_fingerprint(self._model, owlvit.FILES)
 
     def __call__(self, objects: Sequence[str]) -> list[tuple[Float[np.ndarray, " width"]]]:
         phrases = [f"a photo of a {name.replace('_', ' ')}" for name in objects]

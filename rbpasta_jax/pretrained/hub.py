@@ -67,11 +67,11 @@ def model_files(source: Source, files: Sequence[str] = MODEL_FILES) -> list[path
     return [folder / name for name in _with_shards(folder, files)]
 
 
-def weights_fingerprint(source: Source) -> str:
+def weights_fingerprint(source: Source, files: Sequence[str] = MODEL_FILES) -> str:
     """A hash of the model's weights and configuration, wherever they lie."""
     if source == RANDOM:
         return RANDOM
-    return hashlib.sha256(b"".join(map(_digest, model_files(source)))).hexdigest()
+    return hashlib.sha256(b"".join(map(_digest, model_files(source, files)))).hexdigest()
 
 
 def _digest(path: pathlib.Path) -> bytes:
