@@ -13,7 +13,7 @@ from tfds_hicodet import images
 SIZES = {  # width, height
     "facebook/dinov2-small": (448, 336),
     "microsoft/resnet-50": (640, 480),
-    "google/siglip-base-patch16-224": (224, 224),
+    "google/siglip2-base-patch16-224": (224, 224),
 }
 REGIONS = 200
 

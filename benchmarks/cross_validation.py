@@ -20,7 +20,8 @@ from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.settings import Settings
-from rbpasta_jax.training.experiment import Experiment, Inputs
+from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.inputs import Inputs
 from tfds_hicodet.records import Record
 
 _BASE = "as configured"

@@ -24,7 +24,8 @@ from rbpasta_jax.reporting.study_summary import Run, Runs, summarise
 from rbpasta_jax.rules.table import PAPER_FILES, has_rule
 from rbpasta_jax.settings import Rules, Settings
 from rbpasta_jax.training import workdir
-from rbpasta_jax.training.experiment import Experiment, Inputs
+from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.inputs import Inputs
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import parse_json, read_bytes, write_atomically
 

@@ -78,10 +78,8 @@ def _describe(
     )
     dtype, root = cluster.compute_dtype("auto"), epath.Path(progress)
     wanted = list(dict.fromkeys(map(normalise, arguments.objects)))
-    find, pose = (
-        Finder(wanted, options, arguments.threshold, dtype, root),
-        FindPoses(arguments.pose, dtype),
-    )
+    find = Finder(wanted, options, arguments.threshold, dtype, root)
+    pose = FindPoses(arguments.pose, dtype)
     labels = [*find.labels, *(name for name in wanted if name not in find.labels)]
     if arguments.keypoints and PERSON not in labels:
         raise InputError(f"{arguments.detector} has no label {PERSON!r}, which --keypoints needs.")

@@ -90,10 +90,8 @@ def find_mistakes(predictions: Predictions, truth: Truth, protocol: str = "offic
     kinds, about = np.full(len(scores), UNRANKED, np.int8), np.full(len(scores), -1, np.int32)
     kinds[ranking.rows] = np.where(ranking.hits, Kind.HIT, Kind.WRONG_PAIR)
     # Whether some row, and which row's own box, is on an annotated person or object.
-    pair_found, row_sound = (
-        np.zeros((2, len(truth.classes)), bool),
-        np.zeros((2, len(scores)), bool),
-    )
+    pair_found = np.zeros((2, len(truth.classes)), bool)
+    row_sound = np.zeros((2, len(scores)), bool)
     near = []
     for met in overlaps(predictions, truth):
         ranked = kinds[met.rows] != UNRANKED

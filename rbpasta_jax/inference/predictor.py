@@ -89,11 +89,9 @@ class Predictor:
         )
         self._has_run = False
         self.threshold = model.threshold if threshold is None else threshold
-        self.batch_size, self._top, self._cuts = (
-            cluster.rows_at_a_time(),
-            top,
-            threshold is not None,
-        )
+        self.batch_size = cluster.rows_at_a_time()
+        self._top = top
+        self._cuts = threshold is not None
 
     def __call__(self, image: Any, boxes: Any = None, keypoints: Any = None) -> Any:
         """The `Prediction` for one image, or a list of them for a list of images.

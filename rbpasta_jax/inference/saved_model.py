@@ -81,10 +81,8 @@ def load(workdir: epath.PathLike, changes: Mapping[str, Any] | None = None) -> M
     )
     try:
         description = migrations.description(stored)
-        options, vocabulary = (
-            Settings.of(description["config"]),
-            Vocabulary.from_json(stored["vocabulary"]),
-        )
+        options = Settings.of(description["config"])
+        vocabulary = Vocabulary.from_json(stored["vocabulary"])
         wanted = {copy: description[f"{copy}_fingerprint"] for copy in _FITTED}
         calibration = description["calibration"] and Calibration(**description["calibration"])
         checksum = description["weights_sha256"]

@@ -109,6 +109,7 @@ class Activity2Vec(nnx.Module):
     ) -> Float[Array, "rows pairs states"]:
         """The labels do not tell left from right, so the likelier side speaks for the group."""
         layer, logits = self.state_output, []
+        assert layer
         counts = np.bincount(self.state_groups, minlength=len(GROUPS))
         kernels = jnp.split(layer.kernel[...].astype(parts.dtype), counts.cumsum()[:-1], axis=1)
         for group, kernel in enumerate(kernels):

@@ -145,10 +145,8 @@ def _calibrate(
         known := _validated(experiment, dataclasses.replace(model, fusion=weights), batches)
     ):
         return model.calibration
-    totals, pairs = (
-        fusion.log_total(known[0], weights or batches[0].defaults),
-        experiment.labels.validation_truth.classes,
-    )
+    totals = fusion.log_total(known[0], weights or batches[0].defaults)
+    pairs = experiment.labels.validation_truth.classes
     return calibrate(totals, known[1], len(pairs), model.calibration)
 
 

@@ -45,10 +45,8 @@ def sample_pairs(
     targets: Targets, owners: Int[Array, " pairs"], ratio: int, room: int, key: jax.Array
 ) -> Bool[Array, " pairs"]:
     """Draws from each image's pairs. An image without a positive still gives `ratio` negatives."""
-    luck, fellows = (
-        jax.random.permutation(key, len(owners)),
-        (owners[:, None] == owners) & targets.counts,
-    )
+    luck = jax.random.permutation(key, len(owners))
+    fellows = (owners[:, None] == owners) & targets.counts
     rank = (
         fellows & (targets.interacts[:, None] == targets.interacts) & (luck < luck[:, None])
     ).sum(1)

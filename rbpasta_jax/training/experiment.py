@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from clu import parameter_overview
 from etils import epath
@@ -16,7 +15,6 @@ from rbpasta_jax.content import content_key
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.targets import Labeller
-from rbpasta_jax.data.zero_shot import unseen_classes
 from rbpasta_jax.evaluation.clu_metric import MeanAveragePrecision
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference import knowledge
@@ -27,7 +25,6 @@ from rbpasta_jax.models.gate import shuffle_rows
 from rbpasta_jax.models.network import (
     Network,
     backbone_fingerprint,
-    load_encoder,
     new_heads,
     word_vectors,
 )
@@ -35,12 +32,11 @@ from rbpasta_jax.models.weights import named_arrays
 from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
 from rbpasta_jax.prior import shipped
 from rbpasta_jax.prior.neighbours import with_borrowed_rules
-from rbpasta_jax.rules.per_image import load_image_rules
-from rbpasta_jax.rules.table import table_and_gaps
-from rbpasta_jax.settings import Data, Settings
+from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import preemption, workdir
 from rbpasta_jax.training.batches import Batches
 from rbpasta_jax.training.checkpoints import History
+from rbpasta_jax.training.inputs import Inputs
 from rbpasta_jax.training.labels import read_labels
 from rbpasta_jax.training.loop import Phase, train_phase
 from rbpasta_jax.training.losses import PRETRAINING_LOSSES
@@ -48,34 +44,8 @@ from rbpasta_jax.training.open_correction import fit_correction
 from rbpasta_jax.training.prior import layout_for, trust
 from rbpasta_jax.training.rows import Rows, training_scenes
 from rbpasta_jax.training.scoring import measure, score
-from rbpasta_jax.training.splits import Split, open_dataset
-from tfds_hicodet.dataset import Dataset
 
-Made = TypeVar("Made")
 log = logging.getLogger(__name__)
-
-
-class Inputs:
-    """Reads each file once, however many runs of a study ask for it."""
-
-    def __init__(self) -> None:
-        self._dataset, self.split = functools.cache(open_dataset), functools.cache(Split)
-        self.table, self.image_rules = (
-            functools.cache(table_and_gaps),
-            functools.cache(load_image_rules),
-        )
-        self._latest: dict[Hashable, tuple[Any, Any]] = {}
-        self.unseen, self.encoder = functools.cache(unseen_classes), functools.cache(load_encoder)
-
-    def reuse(self, slot: Hashable, key: Any, make: Callable[[], Made]) -> Made:
-        """What the run before made, if its `key` was the same. Only the latest is kept."""
-        if slot not in self._latest or self._latest[slot][0] != key:
-            self._latest.pop(slot, None)
-            self._latest[slot] = key, make()
-        return self._latest[slot][1]
-
-    def dataset_of(self, data: Data) -> Dataset:
-        return self._dataset(data._replace(pairs_per_verb=0, validation_fold=0, unseen=""))
 
 
 def settle_poses(wanted: str, before: str | None) -> str:
@@ -108,10 +78,8 @@ class Experiment:
             shown,
             lambda: read_labels(records, vocabulary, data, self.unseen, settings.seed),
         )
-        (table, missing), names = (
-            inputs.table(rules.table, vocabulary),
-            tuple(r.name for r in records),
-        )
+        table, missing = inputs.table(rules.table, vocabulary)
+        names = tuple(r.name for r in records)
         self._image_rules = (
             inputs.image_rules(rules.per_image, vocabulary, names) if rules.per_image else {}
         )
@@ -142,14 +110,10 @@ class Experiment:
         words = word_vectors(settings.model.language, vocabulary)
         self._heads = new_heads(settings, vocabulary, counts, encoder, words)
         self._inputs = inputs
-        self._seen = (
-            shown,
-            has_layout,
-            settings.detector,
-            settings.candidates,
-            settings.backbone,
-            settings.model.dtype,
-        )
+        # All that may decide the candidates and their features, so that a new option is included.
+        later = ("seed", "rules.", "train.", "model.")
+        options = [item for item in settings.flat().items() if not item[0].startswith(later)]
+        self._seen = shown, options, settings.model.dtype
         self.settings, shared = settings, settings.train.pretrain_dir
         self.pretraining = workdir.absolute(shared) if shared else None
         self.untrained = Pipeline(dataclasses.replace(model, encoder=encoder), cache)

@@ -48,10 +48,8 @@ def train_phase(
     train, mesh = config.train, cluster.make_mesh(config.cluster.model_axis)
     schedule = (phase.steps, batches.steps_per_epoch if train.optimizer == "sgd" else 0)
     step_function = train_step(network, gate, mesh, train, schedule, phase.losses)
-    state, constants = (
-        step_function.initial_state(network),
-        step_function.constants(network, config.seed),
-    )
+    state = step_function.initial_state(network)
+    constants = step_function.constants(network, config.seed)
     validated_steps = np.linspace(0, phase.steps, train.validations + 1).astype(int).tolist()
 
     def trained(state: TrainState) -> Network:
@@ -82,10 +80,8 @@ def train_phase(
             ends.update(range(0, phase.steps, period))
         stops = [first, *sorted(end for end in ends if first < end <= phase.steps)]
         spans = list(itertools.starmap(range, itertools.pairwise(stops)))
-        stream, profile = (
-            _Timed(batches.feeds(spans, mesh)),
-            stack.enter_context(contextlib.ExitStack()),
-        )
+        stream = _Timed(batches.feeds(spans, mesh))
+        profile = stack.enter_context(contextlib.ExitStack())
         signals: collections.deque[jax.Array] = collections.deque(maxlen=_CALLS_AHEAD)
         step, stopping = first, False
         for span in spans:

@@ -73,10 +73,8 @@ def _fit(
             (errors * logits).sum(), errors.sum(), slopes.ravel()
         ]
 
-    start, bounds = (
-        np.r_[1.5, np.zeros(1 + queries.size)],
-        [(1, None)] + [(None, None)] * (1 + queries.size),
-    )
+    start = np.r_[1.5, np.zeros(1 + queries.size)]
+    bounds = [(1, None)] + [(None, None)] * (1 + queries.size)
     best = scipy.optimize.minimize(
         objective, start, jac=True, bounds=bounds, options={"maxiter": 50}
     ).x

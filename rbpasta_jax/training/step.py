@@ -66,12 +66,10 @@ class TrainStep:
         schedule: tuple[int, int],  # steps in all, and in an epoch
         summed: Sequence[str] | None = None,
     ) -> None:
-        self._network, self._gate, self._mesh, self._train = (
-            jax.eval_shape(lambda own: own, network),
-            gate,
-            mesh,
-            train,
-        )
+        self._network = jax.eval_shape(lambda own: own, network)
+        self._gate = gate
+        self._mesh = mesh
+        self._train = train
         self._optimizer = make_optimizer(train, *schedule)
         self._losses = {name: register.loss[name] for name in train.losses}
         self._summed = [name for name in train.losses if summed is None or name in summed]

@@ -20,12 +20,10 @@ from tfds_hicodet.files import write_atomically
 FORMAT_VERSION = 3
 IDENTITY = "run.json"
 PRETRAINING = "pretraining"
-METRICS, PREDICTIONS, GALLERY, REPORT = (
-    "metrics.json",
-    "predictions.csv",
-    "gallery.json",
-    "report.html",
-)
+METRICS = "metrics.json"
+PREDICTIONS = "predictions.csv"
+GALLERY = "gallery.json"
+REPORT = "report.html"
 FILES = (METRICS, PREDICTIONS, GALLERY, REPORT)
 OUTPUTS = (*FILES, IN_WORKDIR, CHECKPOINTS, PRETRAINING)
 POSE_MODEL = "pose model"  # recorded, so that it is decided only once

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import shutil
 
 import numpy as np
 import pytest
@@ -9,12 +10,16 @@ import pytest
 from rbpasta_jax import Predictor, cli, run
 from rbpasta_jax.configs import fast
 from rbpasta_jax.configuration import load_config
+from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference import saved_model
-from rbpasta_jax.inference.captions import EmbedCloseUps
+from rbpasta_jax.inference.captions import EmbedCloseUps, EmbedPhrases
 from rbpasta_jax.inference.open_boxes import ProposeBoxes
 from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.pretrained import owlvit
 from rbpasta_jax.prior import phrases, shipped
+from rbpasta_jax.settings import Settings
+from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.inputs import Inputs
 from tests.stand_ins import (
     SMALL,
     ColourDetector,
@@ -183,6 +188,28 @@ def test_the_main_job_needs_no_owlvit_for_cocos_objects(hub, tmp_path):
     assert metrics["untrained"]["default"]["full"] >= 50
     cli.main(["export", "--workdir=run", "--output=model"])
     assert copies("model") == {"captions", "detector"}
+
+
+def test_a_study_tests_the_untrained_model_once_for_each_thing_that_it_knows(tmp_path):
+    source, inputs = write_labelled_pictures(tmp_path / "source", "sports_ball", "blue"), Inputs()
+
+    def untrained(*overrides):
+        options = [f"data.source={source}", "backbone.name=", "detector.pose=", *overrides]
+        own = Experiment(Settings.of(load_config("fast", flags(*options))), inputs)
+        truth = Truth.from_records(own.test_split.records, own.dataset.vocabulary)
+        return own.test_untrained(truth)
+
+    first = untrained()
+    assert untrained("rules.table=none") is not first is not untrained("candidates.nms_iou=0.3")
+    assert untrained("seed=1", "data.pairs_per_verb=1") is first
+
+
+def test_another_tokenizer_renews_the_phrases(siglip_folder, tmp_path):
+    stage = EmbedPhrases(str(shutil.copytree(siglip_folder, tmp_path / "siglip")))
+    before = stage.fingerprint()
+    with (tmp_path / "siglip/tokenizer.json").open("a") as file:
+        file.write(" ")
+    assert stage.fingerprint() != before
 
 
 def test_a_trained_model_finds_its_own_object_with_its_correction(hub, tmp_path, monkeypatch):

@@ -10,9 +10,10 @@ import tarfile
 import numpy as np
 import pytest
 
-from rbpasta_jax import cli, run
+from rbpasta_jax import cli, migrations, run
 from rbpasta_jax.configuration import load_config
 from rbpasta_jax.inference import saved_model
+from rbpasta_jax.settings import Settings
 from tests.stand_ins import flags
 from tfds_hicodet.dataset import Dataset
 from tfds_hicodet.errors import InputError
@@ -81,6 +82,12 @@ def test_the_run_resumes_with_its_own_weights_and_losses(release, caplog, own_pi
     assert_same(scores("run"), stored)
     assert saved_model.load("run").settings.train.soft_matches == (release != "0.1.0")
     assert_same(predict("run"), stored)
+
+
+def test_a_run_of_fast_keeps_the_first_siglip():
+    stored = json.loads(pathlib.Path("run/run.json").read_text())
+    settings = migrations.as_started(Settings.of(load_config("fast")), stored)
+    assert settings.fusion.caption_model == "google/siglip-base-patch16-224"
 
 
 def test_an_interrupted_run_goes_on(release, caplog):

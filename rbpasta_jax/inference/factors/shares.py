@@ -22,10 +22,8 @@ def share(triplets: Triplets) -> Float[np.ndarray, " rows"]:
 def verb_share(triplets: Triplets) -> Float[np.ndarray, " rows"]:
     """Among the person's objects. One class's rule must not reach another's score."""
     verbs = np.array(triplets.model.vocabulary.classes)[triplets.classes, 0]
-    scores, person = (
-        _scores_without(triplets, *RULED),
-        triplets.candidates.members[triplets.pairs, 0],
-    )
+    scores = _scores_without(triplets, *RULED)
+    person = triplets.candidates.members[triplets.pairs, 0]
     return np.log(scores / _total(scores, verbs, person))
 
 
