@@ -88,6 +88,13 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"config": options}
 
 
+def arrays(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Of a saved model. The first layout priors did not record which verbs hold together."""
+    if "layout.seen" not in stored:
+        return stored
+    return {"layout.together": np.eye(stored["layout.seen"].shape[1], dtype=np.float16)} | stored
+
+
 def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
     """A run of an earlier release goes on with the recipe that it began with."""
     options, given = _added_since(stored), settings.flat()

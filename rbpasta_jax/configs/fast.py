@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     )
     config.fusion.factors = ("person_score", "object_score", "caption", "verb_caption")
     config.fusion.factors += ("joint_verbs", "layout", "contact", "prominence", "parts", "instance")
-    config.fusion.factors += ("share", "verb_share")
+    config.fusion.factors += ("share", "verb_share", "rival_verbs")
     config.fusion.half_trust = 20.0
     config.fusion.caption_model = SIGLIP
     return config

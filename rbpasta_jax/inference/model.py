@@ -13,6 +13,7 @@ from rbpasta_jax.models.pastanet import PaStaNet
 from rbpasta_jax.models.regions import RegionEncoder
 from rbpasta_jax.prior import network
 from rbpasta_jax.settings import Settings
+from tfds_hicodet import hico
 from tfds_hicodet.vocabulary import Vocabulary
 
 
@@ -45,6 +46,16 @@ class Model:
             return None
         rows = self.tables["object_rows"][objects]
         return network.layout_logits(self.layout, boxes, self.layout["objects"][rows])
+
+    def verbs_together(
+        self, thing: int
+    ) -> tuple[Int[np.ndarray, " own"], Float[np.ndarray, "own own"]]:
+        """The object's classes whose verbs the prior knows, and P(column | row) among them."""
+        own = np.flatnonzero(self.vocabulary.class_table[:, 1] == thing)
+        verbs = self.tables["verb_mixtures"][own].argmax(1)
+        ours = np.take(self.vocabulary.verbs, self.vocabulary.class_table[own, 0])
+        known = np.take(hico.vocabulary().verbs, verbs) == ours  # not one that only borrows
+        return own[known], self.layout["together"][np.ix_(verbs[known], verbs[known])]
 
     @property
     def threshold(self) -> float:

@@ -145,6 +145,6 @@ def _read_arrays(path: epath.Path, checksum: str | None) -> dict[str, Any]:
     try:
         if checksum not in (None, hashlib.sha256(data).hexdigest()):
             raise safetensors.SafetensorError("its checksum is wrong")
-        return safetensors.numpy.load(data)
+        return migrations.arrays(safetensors.numpy.load(data))
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged ({error}). Copy or write it again.") from None

@@ -170,6 +170,13 @@ def test_without_a_network_the_error_names_the_option_that_mends_it(hub, name, o
     assert predict("--find", "play tuba", f"{option}={folder}")
 
 
+def test_a_model_whose_prior_lacks_the_verbs_table_still_predicts():
+    model = Predictor(find=["kick sports_ball", "hold sports_ball"]).model
+    del model.tables["layout.together"]
+    saved_model.save(model, pathlib.Path("model"))
+    assert len(predict("--workdir=model")) == 2
+
+
 def test_the_shipped_prior_is_small_and_gives_credit():
     assert shipped.PATH.stat().st_size <= 2_000_000
     assert b"HICO-DET" in shipped.PATH.read_bytes() and b"HAKE" in shipped.PATH.read_bytes()

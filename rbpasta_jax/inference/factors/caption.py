@@ -7,7 +7,6 @@ from scipy.special import log_softmax, logsumexp
 from rbpasta_jax import register
 from rbpasta_jax.data.slots import EMPTY, slot_classes
 from rbpasta_jax.inference.triplets import Triplets
-from tfds_hicodet import hico
 
 _HANDICAP = 4.0  # of the other captions, which matter only where they fit far better
 _TYPICAL_COST = 0.9  # of verb_caption to a right answer, so that one calibration fits all objects
@@ -49,14 +48,11 @@ def joint_verbs(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
     """Adds to a caption's probability that of the verbs which imply it, as straddle does ride."""
     if triplets.vectors is None or triplets.layout is None:
         return None
-    model, known = triplets.model, {verb: i for i, verb in enumerate(hico.vocabulary().verbs)}
-    verbs = np.array([known.get(verb, -1) for verb, _ in model.vocabulary.class_names])
-    logits = triplets.caption_logits[2] / model.settings.fusion.caption_temperature
-    objects, gains = model.vocabulary.class_table[:, 1], np.zeros_like(logits)
+    logits = triplets.caption_logits[2] / triplets.model.settings.fusion.caption_temperature
+    gains = np.zeros_like(logits)
     for thing in np.unique(triplets.candidates.objects):
-        own = np.flatnonzero((objects == thing) & (verbs >= 0))
-        # Squared, since the captions are too unsure for a weak link to mean anything.
-        implies = model.layout["together"][np.ix_(verbs[own], verbs[own])] ** 2
+        own, together = triplets.model.verbs_together(thing)
+        implies = together**2  # the captions are too unsure for a weak link to mean anything
         np.fill_diagonal(implies, 1)
         odds = np.exp(logits[:, own], dtype=float)
         gains[:, own] = np.log(odds @ implies / odds)
