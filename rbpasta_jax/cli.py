@@ -10,7 +10,6 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-from rbpasta_jax.pretrained.cpu import tune_cpu
 from tfds_hicodet.errors import InputError
 
 COMMANDS = {
@@ -48,7 +47,7 @@ def messages_for_bad_input() -> Iterator[None]:
 
 def own_process() -> None:
     """For a process that is only our command."""
-    tune_cpu()
+    gc.set_threshold(200_000)  # imports and parsed files make objects by the million
     atexit.register(gc.freeze)  # Python's last search for cycles takes 0.4 s once JAX has traced
 
 

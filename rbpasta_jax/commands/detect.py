@@ -11,6 +11,7 @@ from rbpasta_jax.configs import default
 from rbpasta_jax.detection import coco_writer
 from rbpasta_jax.detection.photographs import list_photographs
 from rbpasta_jax.inference.photograph import read_all
+from rbpasta_jax.pretrained.cpu import tune_cpu
 from rbpasta_jax.settings import Settings
 from tfds_hicodet import files
 from tfds_hicodet.errors import InputError
@@ -64,6 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _describe(
     arguments: argparse.Namespace, paths: dict[str, pathlib.Path], progress: pathlib.Path
 ) -> dict[str, dict[str, coco_writer.Entries]]:
+    tune_cpu()
     from etils import epath  # JAX loads after the quick checks
 
     from rbpasta_jax import cluster

@@ -3,6 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from rbpasta_jax.pretrained.cpu import tune_cpu
+
 if TYPE_CHECKING:
     from rbpasta_jax.inference.predictor import Predictor
 
@@ -30,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_predictor(arguments: argparse.Namespace, **options: Any) -> "Predictor":
+    tune_cpu()
     from rbpasta_jax.configuration import load_config  # JAX loads after the quick checks
     from rbpasta_jax.inference.predictor import Predictor
 
