@@ -46,6 +46,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         arguments.data / "vcoco_photos" / "detections_test.json",
         [path.name for path in paths],
         detector.labels,
+        numbering="coco",
     )
     matches: list[bool] = []
     for index, path in enumerate(progress := tqdm.tqdm(paths[: arguments.matched], unit="image")):

@@ -9,7 +9,7 @@ from benchmarks.timing import time_training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=20)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:

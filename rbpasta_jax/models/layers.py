@@ -83,16 +83,15 @@ class PartLinear(nnx.Module):
     def __call__(
         self, parts: Float[Array, "... parts inputs"]
     ) -> Float[Array, "... parts outputs"]:
-        # The parts are brought to the kernels: copying a kernel for each part took far longer.
-        parts = parts.astype(self.dtype)
-        groups = jnp.stack([parts[..., part, :] for part in _SIDES.ravel()])
-        outputs = groups.reshape(len(GROUPS), -1, parts.shape[-1]) @ self.kernel[...].astype(
-            self.dtype
-        )
-        if self.bias is not None:
-            outputs += self.bias[:, None].astype(self.dtype)
-        outputs = outputs.reshape(*groups.shape[:-1], -1)
-        return jnp.stack([outputs[place] for place in np.unique(_SIDES, return_index=True)[1]], -2)
+        parts, kernel = parts.astype(self.dtype), self.kernel[...].astype(self.dtype)
+        (_, inputs, width), count = kernel.shape, parts[..., 0, 0].size
+        if inputs * width <= count * (inputs + width):
+            outputs = jnp.einsum("...pi,pio->...po", parts, kernel[PART_GROUPS])
+        else:  # a copy of a wide kernel for each part takes longer than the product
+            sides = jnp.stack([parts[..., part, :] for part in _SIDES.ravel()])
+            sides = (sides.reshape(len(GROUPS), -1, inputs) @ kernel).reshape(*sides.shape[:-1], -1)
+            outputs = jnp.stack([sides[i] for i in np.unique(_SIDES, return_index=True)[1]], -2)
+        return outputs if self.bias is None else outputs + self.bias[PART_GROUPS].astype(self.dtype)
 
 
 class Rivals(nnx.Module):

@@ -8,6 +8,7 @@ from rbpasta_jax import register
 from rbpasta_jax.models import reasoners
 from rbpasta_jax.models.gate import RuleGate, shuffle_rows
 from rbpasta_jax.models.layers import Layers, dropout
+from tfds_hicodet.body import GROUP_OF_PART
 from tfds_hicodet.vocabulary import Vocabulary
 
 CLASSES = ((0, 0), (0, 1), (1, 1), (2, 1), (3, 1))
@@ -54,6 +55,14 @@ def test_the_linear_reasoners_short_cut_equals_its_gated_form(outputs):
     attended = jax.nn.sigmoid(attention)[..., None] * parts
     short = reasoner.linear(attended, gate.by_output(outputs, objects), thing)
     np.testing.assert_allclose(np.take_along_axis(short, read, -1)[real], gated[real], atol=1e-5)
+
+
+@pytest.mark.parametrize("pairs", [1, 50])
+def test_each_part_meets_its_groups_kernel_whether_pairs_are_few_or_many(pairs):
+    layer = Layers(jnp.float32, 0).per_part(12, 9)
+    parts = np.random.default_rng(0).normal(size=(2, pairs, 10, 12))
+    wanted = [parts[:, :, part] @ layer.kernel[group] for part, group in enumerate(GROUP_OF_PART)]
+    np.testing.assert_allclose(layer(parts), np.stack(wanted, 2), atol=1e-5)
 
 
 def test_dropout_keeps_the_mean_and_gives_a_pairs_parts_one_mask():
