@@ -59,7 +59,7 @@ def get_config() -> ConfigDict:
     model.rivals = True  # attention among pairs that share a person or an object
     model.language = ""  # a BERT model for the part states' language vectors
     model.feature_dropout = 0.5
-    model.dropout = 0.1
+    model.dropout = 0.1  # both in steps of 1/256
     model.dtype = "auto"  # of computation: bfloat16 on accelerators, float32 on the CPU
 
     config.rules = rules = ConfigDict()

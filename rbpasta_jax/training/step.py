@@ -76,7 +76,7 @@ class TrainStep:
         self.metrics = _loss_metrics(train.losses)
         shapes = jax.eval_shape(self.start, named_arrays(network, nnx.Param))
         shardings = jax.tree.map(lambda leaf: cluster.weight_sharding(mesh, leaf.shape), shapes)
-        # A backbone's step runs a third faster for being compiled in full.
+        # A backbone's step runs a sixth faster for being compiled in full.
         effort = compiling.OPTIONS if network.encoder else cluster.small_program_options()
         options = {"out_shardings": shardings, "compiler_options": effort}
         self._begin = jax.jit(self.start, **options)
