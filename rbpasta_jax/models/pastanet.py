@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from rbpasta_jax import register, settings
 from rbpasta_jax.data.layout import Layout, Regions
-from rbpasta_jax.models import reasoners  # noqa: F401 (registers them)
+from rbpasta_jax.models import reasoners
 from rbpasta_jax.models.activity2vec import Activity2Vec, WordVectors
 from rbpasta_jax.models.gate import RuleGate, scarcity
 from rbpasta_jax.models.instance import InstanceStream
@@ -77,7 +77,7 @@ class PaStaNet(nnx.Module):
         outputs = jnp.asarray(np.array(self.class_outputs)[gate.slots])[objects]
 
         activity = self.activity2vec(layout, regions, rngs)
-        if self.reasoner.output is None:
+        if type(self.reasoner) is reasoners.Reasoner:
             attention = nnx.sigmoid(activity.attention_logits)[..., None].astype(self.dtype)
             rules = gate.by_output(self.class_outputs, objects)
             reasoned = self.reasoner.linear(attention * activity.parts, rules, activity.thing)

@@ -40,9 +40,8 @@ def rival_verbs(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
     rivals = np.zeros_like(scores)
     for thing in np.unique(objects):
         own, together = triplets.model.verbs_together(thing)
-        excludes = (1 - np.maximum(together, together.T)) ** _EXCLUSION * ~np.eye(
-            len(own), dtype=bool
-        )
+        excludes = (1 - np.maximum(together, together.T)) ** _EXCLUSION
+        np.fill_diagonal(excludes, 0)
         cells = np.ix_(objects == thing, np.flatnonzero(classes[:, 1] == thing).searchsorted(own))
         rivals[cells] = scores[cells] @ excludes
     return -np.log1p(rivals[triplets.pairs, triplets.slots] / own_scores)
