@@ -96,6 +96,13 @@ def test_find_gives_only_those_and_a_borrowed_rule_is_announced(capsys):
     assert 0 < sum(found["juggle", "sports_ball"]["rule"].values()) < len(PARTS)
 
 
+@pytest.mark.parametrize("phrase", ["ride bicycle", "play tuba"])
+def test_people_without_the_wanted_object_give_a_reason(phrase):
+    people = [("person", (0, 0, 30, 90)), ("person", (40, 0, 70, 90))]
+    prediction = Predictor(find=phrase)("a.png", people)
+    assert not prediction.interactions and prediction.reason.endswith(f"no {phrase.split()[1]}")
+
+
 def test_own_rules_replace_only_their_rows(capsys):
     find = ["--find", "kick sports_ball", "juggle sports_ball", "hold sports_ball"]
     before, rule = predict(*find), ",".join("01"[part == "head"] for part in PARTS)

@@ -35,7 +35,7 @@ def rival_verbs(triplets: Triplets) -> Float[np.ndarray, " rows"] | None:
     if triplets.layout is None:
         return None
     objects, classes = triplets.candidates.objects, triplets.model.vocabulary.class_table
-    scores = np.zeros((len(objects), triplets.slots.max() + 1))
+    scores = np.zeros((len(objects), triplets.slots.max(initial=0) + 1))
     scores[triplets.pairs, triplets.slots] = own_scores = _scores_without(triplets, *RULED)
     rivals = np.zeros_like(scores)
     for thing in np.unique(objects):
