@@ -11,6 +11,7 @@ from etils import epath
 from rbpasta_jax import settings
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.data.scenes import Scene
+from rbpasta_jax.detection.coco_writer import category_ids
 from rbpasta_jax.inference.boxes import FindBoxes, named
 from rbpasta_jax.inference.cache import Arrays, cached
 from rbpasta_jax.inference.open_boxes import (
@@ -51,7 +52,10 @@ class Finder:
 
     @property
     def labels(self) -> list[str]:
-        return list(map(normalise, self.closed.network.labels))
+        """DETR's config fills the gaps in COCO's ids with names that it never learned, like hat."""
+        labels = list(map(normalise, self.closed.network.labels))
+        learned = category_ids(labels)
+        return [name if index in learned else "n/a" for index, name in enumerate(labels)]
 
     @functools.cached_property
     def open_objects(self) -> list[str]:

@@ -136,6 +136,19 @@ def test_owlvit_runs_only_for_an_object_outside_coco(calls):
     assert given.keys() == {("play", "tuba")} and len(proposed) == 2
 
 
+def test_a_name_that_only_fills_a_gap_in_detrs_labels_goes_to_owlvit(own_pieces, calls):
+    labels = tuple(hico.coco_objects().get(id_, "hat") for id_ in range(91))
+    nothing = np.zeros((0, 4)), np.zeros(0, int), np.zeros(0)
+    body = {"labels": labels, "__call__": lambda _, images: [nothing] * len(images)}
+    own_pieces.detector.pieces["detr"] = own_pieces.Piece(type("G", (ColourDetector,), body), 1, "")
+    proposed = calls(ProposeBoxes)
+    predict("--find", "wear hat")
+    assert len(proposed) == 1
+    cli.main(["detect", "a.png", "--output=found.json", "--objects", "hat"])
+    found = json.loads(pathlib.Path("found.json").read_text())
+    assert {row["category_name"] for row in found} == {"hat"}
+
+
 def test_only_the_two_best_things_outside_coco_are_seen_close_up(calls):
     seen = calls(EmbedCloseUps)
     predictor = Predictor(find=["play tuba", "hold tuba", "kick sports_ball"], top=99)
