@@ -84,9 +84,9 @@ class RuleGate:
         is_rule = has_rule(self.table)[:, None, None]
         sides = np.stack([self.table, 1 - self.table], axis=1)
         shares = is_rule * sides / np.maximum(sides.sum(-1, keepdims=True), 1)
-        shares = jnp.asarray(shares.reshape(len(shares), -1)[self.slots], jnp.float32)[objects]
-        logs = jax.nn.log_sigmoid(jnp.concatenate([attention_logits, -attention_logits], -1))
-        return (shares @ logs[..., None])[..., 0]
+        shares = jnp.asarray(shares[self.slots], jnp.float32)[objects]
+        logs = jax.nn.log_sigmoid(jnp.stack([attention_logits, -attention_logits], axis=-2))
+        return (shares * logs[..., None, :, :]).sum((-2, -1))
 
 
 def scarcity(examples: Int[np.ndarray, " classes"]) -> Float[np.ndarray, " classes"]:
