@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Pairs(NamedTuple):
-    """An image's annotated interactions: one row for each pair and class, never merged."""
+    """An image's annotated interactions: one row for each pair and class, never merged.
+
+    A box that the labels do not give is NaN. Without the person's, someone in the image does it.
+    """
 
     human_boxes: Float[np.ndarray, "rows 4"]
     object_boxes: Float[np.ndarray, "rows 4"]

@@ -9,6 +9,7 @@ import numpy as np
 
 PERSON = "person"
 NO_INTERACTION = "no_interaction"
+NO_OBJECT = ""  # the object of an action that has none, such as "run"
 RARE_BELOW = 10
 
 
