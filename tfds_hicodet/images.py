@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import struct
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ MAX_PIXELS = 170_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 # Decoders pass over what follows an image, and AVIF's over a box of the type "free".
 _UPRIGHT_MARK = b"\0\0\0\x17freerbpasta:upright"
+_SIGNED = 2  # as TIFF's SampleFormat
 _TURNS = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -94,9 +96,12 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise too_large from None
     except Image.UnidentifiedImageError:
         raise InputError(
-            f"not an image in a known format ({', '.join(FORMATS)}). Replace or convert the file."
+            f"not an image in a known format ({', '.join(FORMATS)}), or its header is damaged. "
+            "Replace or convert the file."
         ) from None
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's parsers raise nearly every kind on damaged data
         raise InputError(
             f"the image is damaged or cut short ({error}). Replace the file."
         ) from None
@@ -106,8 +111,12 @@ def _orientation(image: Image.Image) -> int:
     """Always 1 for HEIC, whose turn is part of the format and which no program shows unturned."""
     try:
         tag = image.getexif().get(ExifTags.Base.Orientation)
-    except SyntaxError:  # viewers show a photograph with broken EXIF as it is stored
+    except (SyntaxError, struct.error):  # viewers show a photograph with broken EXIF as stored
         return 1
+    except IndexError:
+        raise InputError(
+            "its EXIF orientation is damaged, so it may be sideways. Save it again upright."
+        ) from None
     return int(tag) if tag in _TURNS else 1
 
 
@@ -120,8 +129,18 @@ def _turn(image: Image.Image, data: bytes, upright: bool) -> int:
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    tags = getattr(image, "tag_v2", {})  # a TIFF's
+    signed = _SIGNED in tags.get(ExifTags.Base.SampleFormat, ())
+    if signed or image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
+        raise InputError(
+            "the pixels are floating-point, signed or 32-bit numbers, which do not say what is "
+            "black and what is white. Save the image with 8 or 16 bits a channel."
+        )
+    if image.mode.startswith("I"):  # deep grey, which Pillow would clip and not scale
+        bits = tags.get(ExifTags.Base.BitsPerSample, [16])[0]
+        grey = (np.asarray(image) >> (bits - 8)).astype(np.uint8)
+        white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        image = Image.fromarray(255 - grey if white_is_zero else grey)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
