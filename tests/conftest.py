@@ -1,4 +1,6 @@
+import ctypes
 import json
+import os
 import pathlib
 import shutil
 import types
@@ -79,6 +81,23 @@ def demo_run(scratch, tiny_source, tiny_config):
     return types.SimpleNamespace(
         workdir=workdir, config=config, metrics=metrics, source=tiny_source
     )
+
+
+@pytest.fixture
+def as_a_user():
+    """Root ignores file permissions, so this thread gives up that capability for the test."""
+    if os.geteuid():
+        yield
+        return
+    libc, header = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0)
+    sets = (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, sets) == 0
+    effective = sets[0]
+    sets[0] &= ~0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
+    assert libc.capset(header, sets) == 0
+    yield
+    sets[0] = effective
+    libc.capset(header, sets)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Reading plain or gzipped input, and writing output that is never half there."""
 
 import contextlib
+import errno
 import gc
 import gzip
 import json
@@ -8,10 +9,11 @@ import os
 import pathlib
 import re
 import shutil
+import stat
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import orjson
@@ -128,10 +130,10 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
 def _identity(path: PathLike) -> tuple[int, int] | str:
     path = os.path.expanduser(path)
     try:
-        stat = os.stat(path)
+        status = os.stat(path)
     except OSError:
         return os.path.realpath(path)
-    return stat.st_dev, stat.st_ino
+    return status.st_dev, status.st_ino
 
 
 @contextlib.contextmanager
@@ -158,20 +160,44 @@ def scratch_folder(parent: PathLike) -> Iterator[pathlib.Path]:
         shutil.rmtree(own, ignore_errors=True)
 
 
-def walk(folder: PathLike) -> Iterator[tuple[str, str]]:
+def _refuse(error: InputError) -> None:
+    raise error from None
+
+
+def walk(
+    folder: PathLike, on_error: Callable[[InputError], None] = _refuse
+) -> Iterator[tuple[str, str]]:
     """The path within `folder` and the full path of each file that is not hidden.
 
     Follows links to folders, except to one that it is already in or that holds `folder`.
+    A folder that cannot be read is refused, unless `on_error` takes the error and returns.
     """
     pending = [("", os.fspath(folder), {*map(_identity, pathlib.Path(folder).resolve().parents)})]
     while pending:
         within, path, above = pending.pop()
         if (identity := _identity(path)) in above:
             continue
-        for entry in list(os.scandir(path)):
+        try:
+            entries = list(os.scandir(path))
+        except OSError as error:
+            on_error(unreadable(path, error))
+            continue
+        for entry in entries:
             if entry.name.startswith("."):
                 continue
-            if os.path.isdir(entry):
+            if _may_be_folder(entry):
                 pending.append((f"{within}{entry.name}/", entry.path, above | {identity}))
             else:
                 yield within + entry.name, entry.path
+
+
+def unreadable(path: PathLike, error: OSError) -> InputError:
+    return InputError(f"cannot read {path}: {error.strerror}. Make it readable, or move it away.")
+
+
+def _may_be_folder(entry: os.DirEntry[str]) -> bool:
+    """A link that cannot be followed may hide one, such as on a drive that is not mounted."""
+    try:
+        return stat.S_ISDIR(entry.stat().st_mode) if entry.is_symlink() else entry.is_dir()
+    except OSError as error:
+        return error.errno != errno.ELOOP and not os.path.splitext(entry.name)[1]

@@ -40,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    paths = list_photographs(arguments.images)
+    skipped: list[InputError] = []
+    paths = list_photographs(arguments.images, skipped)
     progress = arguments.output.with_name(f".{arguments.output.name}.progress")
     files.check_outputs([arguments.output, arguments.keypoints], paths.values())
     entries = _describe(arguments, paths, progress)
@@ -58,6 +59,11 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(
             f"{unread} of {len(paths)} files could not be read. Replace them and run the"
             " command again; it will not repeat the others."
+        )
+    if skipped:
+        raise InputError(
+            f"{len(skipped)} of the folders or files could not be read; see above. Running the"
+            " command again will not repeat the others."
         )
     shutil.rmtree(progress)
 

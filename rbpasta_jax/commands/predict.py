@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--numbering", choices=coco_results.NUMBERINGS, help="of the objects in --detections")
     add("--stored-pixels", action="store_true", help="ignore the EXIF orientation")
     add("--fps", type=float, default=clips.FPS, help="frames scored a second of video" + default)
-    add("--frame-rate", type=float, default=clips.FRAME_RATE, help="of numbered frames" + default)
+    add("--frame-rate", type=float, default=clips.FRAME_RATE, help="if a clip has none" + default)
     model_options.add_arguments(parser)
 
 
@@ -44,7 +44,8 @@ def run(arguments: argparse.Namespace) -> None:
     output, draw = arguments.output.expanduser(), not arguments.no_drawings
     videos, sources = clips.split_inputs(arguments.images)
     _check(arguments, output, videos, sources)
-    paths = _list_photographs(sources)
+    skipped: list[InputError] = []
+    paths = _list_photographs(sources, skipped)
     photographs = read_all(paths, upright=not arguments.stored_pixels)
     first = list(itertools.islice(photographs, 1))
     if not (first or videos):
@@ -62,6 +63,8 @@ def run(arguments: argparse.Namespace) -> None:
         predict_clips(predictor, videos, output, threshold=predictor.threshold, draw=draw, **rates)
     if done < len(paths):
         raise InputError(f"{len(paths) - done} of {len(paths)} files could not be read; see above.")
+    if skipped:
+        raise InputError(f"{len(skipped)} of the folders or files could not be read; see above.")
 
 
 def _check(
@@ -85,12 +88,12 @@ def _check(
         outputs.check_folder(output, videos, draw=not arguments.no_drawings)
 
 
-def _list_photographs(sources: Sequence[Any]) -> dict[str, pathlib.Path]:
+def _list_photographs(sources: Sequence[Any], skipped: list[InputError]) -> dict[str, pathlib.Path]:
     named = {pathlib.Path(path).expanduser().resolve() for path in sources}
     # A folder of photographs may hold the drawings of an earlier call.
     return list_photographs(
         path
-        for path in list_photographs(sources).values()
+        for path in list_photographs(sources, skipped).values()
         if not path.name.endswith(prediction_files.DRAWING_SUFFIX) or path.resolve() in named
     )
 

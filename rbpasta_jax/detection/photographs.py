@@ -3,10 +3,12 @@
 import os
 import pathlib
 import re
-from collections.abc import Iterable
+import stat
+import sys
+from collections.abc import Callable, Iterable
 
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import PathLike, walk
+from tfds_hicodet.files import PathLike, unreadable, walk
 
 SUFFIXES = frozenset(
     """.apng .avif .bmp .gif .heic .heif .hif .jfif .jpe .jpeg .jpg .mpo .pgm .png .ppm .tif .tiff
@@ -14,20 +16,32 @@ SUFFIXES = frozenset(
 )
 
 
-def list_photographs(sources: Iterable[PathLike]) -> dict[str, pathlib.Path]:
+def list_photographs(
+    sources: Iterable[PathLike], skipped: list[InputError] | None = None
+) -> dict[str, pathlib.Path]:
     """Each file once, in the order given, by its name; by its path where names are shared.
 
     A file is taken whatever it is called. A folder is searched with its subfolders, linked
     ones too, for image suffixes in any case, leaving out what is hidden. Numbers sort by value.
+    What cannot be reached is refused; or, given `skipped`, it is named and added to that list.
     """
     found: dict[str, pathlib.Path] = {}
     for source in sources:
+        faults: list[InputError] = []
         path = pathlib.Path(source).expanduser()
-        if not path.exists():
-            raise InputError(f"{source} does not exist. Check the path.")
-        paths = _search(path) if path.is_dir() else [path]
-        if not paths:
+        try:
+            paths = _search(path, faults.append) if stat.S_ISDIR(path.stat().st_mode) else [path]
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{source} does not exist. Check the path.") from None
+        except OSError as error:
+            paths, faults = [], [unreadable(source, error)]
+        if not (paths or faults):
             raise InputError(f"{source} holds no photographs ({' '.join(sorted(SUFFIXES))}).")
+        for fault in faults:
+            if skipped is None:
+                raise fault
+            print(f"Skipped: {fault}", file=sys.stderr)
+            skipped.append(fault)
         for path in paths:
             found.setdefault(os.path.abspath(path), path)
     distinct = len({path.name for path in found.values()}) == len(found)
@@ -40,12 +54,19 @@ def list_photographs(sources: Iterable[PathLike]) -> dict[str, pathlib.Path]:
     }
 
 
-def _search(folder: pathlib.Path) -> list[pathlib.Path]:
+def _search(folder: pathlib.Path, on_error: Callable[[InputError], None]) -> list[pathlib.Path]:
     found: dict[tuple[str, str], pathlib.Path] = {}
-    for name in sorted((name for name, _ in walk(folder)), key=_natural):
-        if (path := folder / name).suffix.lower() in SUFFIXES:
-            # A folder that is reached by two ways is listed once.
-            found.setdefault((os.path.realpath(path.parent), path.name), path)
+    for name in sorted((name for name, _ in walk(folder, on_error)), key=_natural):
+        if (path := folder / name).suffix.lower() not in SUFFIXES:
+            continue
+        try:
+            if stat.S_ISREG(path.stat().st_mode):  # a pipe would be waited on for ever
+                # A folder that is reached by two ways is listed once.
+                found.setdefault((os.path.realpath(path.parent), path.name), path)
+            else:
+                on_error(InputError(f"{path} is not an ordinary file. Move it away."))
+        except OSError as error:
+            on_error(unreadable(path, error))
     return list(found.values())
 
 

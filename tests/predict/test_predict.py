@@ -249,6 +249,15 @@ def test_odd_files_work_and_unreadable_ones_are_named(predict, tmp_path, capsys)
     assert all((tmp_path / "out" / one["drawing"]).is_file() for one in (alpha, dot, line))
 
 
+def test_a_locked_folder_is_named_and_the_rest_are_done(predict, tmp_path, as_a_user, capsys):
+    picture().save("a.png")
+    (tmp_path / "lost+found").mkdir(0)
+    with pytest.raises(SystemExit, match="1 of the folders or files"):
+        predict(".")
+    assert "lost+found: Permission denied" in capsys.readouterr().err
+    assert {row["image"] for row in read_rows(tmp_path / "out/predictions.csv")} == {"a.png"}
+
+
 def test_a_bomb_is_refused_before_any_model_loads(tmp_path, capsys):
     Image.new("1", (1, 1)).save(data := io.BytesIO(), "PNG")
     png = data.getvalue()
