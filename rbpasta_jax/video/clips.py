@@ -1,5 +1,6 @@
 """Tells clips from photographs among a command's inputs."""
 
+import contextlib
 import os
 import pathlib
 import re
@@ -10,8 +11,9 @@ from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
 
 SUFFIXES = frozenset(
-    """.3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .webm
-    .wmv""".split()  # noqa: SIM905
+    """.264 .265 .266 .3g2 .3gp .asf .av1 .avc .avi .divx .dv .f4v .flv .h263 .h264 .h265 .h266
+    .hevc .ivf .m1v .m2t .m2ts .m2v .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .nut .obu
+    .ogg .ogv .qt .rm .rmvb .ts .vob .vvc .webm .wmv .y4m""".split()  # noqa: SIM905
 )
 FPS, FRAME_RATE = 4.0, 25.0
 _SLOWEST, _FASTEST = 0.001, 1000
@@ -34,15 +36,18 @@ def split_inputs(sources: Iterable[PathLike]) -> tuple[list[Clip], list[PathLike
     for source in sources:
         path = pathlib.Path(source).expanduser()
         whole = pathlib.Path(os.path.abspath(path))
-        if not path.exists() and (pattern := re.fullmatch(r"(.*)%\d*d(.*)", path.name)):
-            name = f"{whole.parent.name}/{path.name}"
-            found.setdefault(str(whole), Clip(name, path, _numbered(path, *pattern.groups())))
-        elif path.suffix.lower() not in SUFFIXES or path.is_dir():
+        pattern = not os.path.exists(path) and re.fullmatch(r"(.*)%\d*d(.*)", path.name)
+        if not pattern and (path.suffix.lower() not in SUFFIXES or os.path.isdir(path)):
             others.append(source)
-        elif path.is_file():
-            found.setdefault(str(whole), Clip(path.name, path, {}))
-        else:
-            raise InputError(f"{source} is not a file on this machine. Check the path.")
+            continue
+        numbered = {}
+        with contextlib.suppress(PermissionError):  # the reader names it, and the others go on
+            if pattern:
+                numbered = _numbered(path, *pattern.groups())
+            elif not path.is_file():
+                raise InputError(f"{source} is not a file on this machine. Check the path.")
+        name = f"{whole.parent.name}/{path.name}" if pattern else path.name
+        found.setdefault(str(whole), Clip(name, path, numbered))
     distinct = len({clip.name for clip in found.values()}) == len(found)
     names = (os.fsencode(clip.name if distinct else clip.path) for clip in found.values())
     return [

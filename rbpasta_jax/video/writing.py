@@ -24,8 +24,8 @@ _BT601 = 6  # which the conversion from RGB uses; players guess otherwise for la
 def drawing_to(
     path: pathlib.Path, frames: Iterable[Frame], moments: Iterable[Moment]
 ) -> Iterator[Moment]:
-    """Passes each moment on, once its frames are written."""
-    remaining, stream, tick = iter(frames), None, -1
+    """Passes each moment on, once its frames are written. The first frame sets the size."""
+    remaining, stream, size, tick = iter(frames), None, None, -1
     lengths: dict[int | None, int] = {}  # of the frames that the encoder holds
     with av.open(f"file:{path}", "w", "mp4", container_options={"movflags": "+faststart"}) as file:
 
@@ -36,7 +36,9 @@ def drawing_to(
 
         for moment in moments:
             for frame in remaining:
-                picture = av.VideoFrame.from_image(draw_moment(frame, moment))
+                drawn = draw_moment(frame, moment)
+                size = size or drawn.size
+                picture = av.VideoFrame.from_image(_letterboxed(drawn, size))
                 stream = stream or _h264(file, picture, frame)
                 tick = max(round(frame.start / _TICK), tick + 1)
                 picture.time_base, picture.pts = _TICK, tick
@@ -46,6 +48,17 @@ def drawing_to(
                     break
             yield moment
         mux(stream.encode() if stream else [])
+
+
+def _letterboxed(picture: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """`ImageOps.pad` fails where a side rounds to nothing."""
+    if picture.size == size:
+        return picture
+    scale = min(size[0] / picture.width, size[1] / picture.height)
+    width, height = (max(round(side * scale), 1) for side in picture.size)
+    canvas = Image.new("RGB", size)
+    canvas.paste(picture.resize((width, height)), ((size[0] - width) // 2, (size[1] - height) // 2))
+    return canvas
 
 
 def _h264(
