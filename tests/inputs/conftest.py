@@ -58,6 +58,8 @@ def as_cvat(folder, labels):
         image = ElementTree.SubElement(
             root, "image", name=name, width=str(WIDTH), height=str(HEIGHT)
         )
+        if not rows:
+            ElementTree.SubElement(image, "tag", label="none")
         for group, (verb, label, human, thing) in enumerate(rows, start=1):
             for its_label, box in ("person", human), (label, thing):
                 corners = {

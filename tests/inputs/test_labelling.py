@@ -1,4 +1,3 @@
-import base64
 import dataclasses
 import json
 import pathlib
@@ -18,8 +17,8 @@ from rbpasta_jax import cli
 from rbpasta_jax.inference.interactions import Prediction
 from rbpasta_jax.reporting import prediction_files
 from rbpasta_jax.reporting.audit import audit_text
+from tests.inputs.exports import interactions
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.labelling import label_studio
 from tfds_hicodet.labelling.export import Export
 from tfds_hicodet.prepare import prepare
 
@@ -42,10 +41,6 @@ def photographs(folder, names=LABELS):
         (folder / "images" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (90, 70)).save(folder / "images" / name, exif=exif)
     return folder
-
-
-def interactions(path):
-    return {name: sorted(one.interactions) for name, one in Export.find(path).photographs.items()}
 
 
 def test_the_same_labels_in_every_form_give_one_dataset(tmp_path, writers):
@@ -145,113 +140,6 @@ def test_a_bad_row_is_named(tmp_path, row, message):
         prepare(tmp_path)
 
 
-def region(id_, label, **value):
-    value = {"x": 10, "y": 10, "width": 20, "height": 40, "rectanglelabels": [label]} | value
-    size = {"original_width": 200, "original_height": 100}
-    return {"id": id_, "type": "rectanglelabels", "value": value, **size}
-
-
-def task(*result, image="a.jpg"):
-    return {"data": {"image": image}, "annotations": [{"result": list(result)}]}
-
-
-def relation(direction="right", labels=("hug",)):
-    ends = {"from_id": "a", "to_id": "b"}
-    return {"type": "relation", "direction": direction, "labels": list(labels), **ends}
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "direction", "lefts"),
-    [
-        ("person", "person", "right", [20]),
-        ("person", "person", "left", [100]),
-        ("person", "person", "bi", [20, 100]),
-        ("dog", "Human", "right", [100]),
-    ],
-)
-def test_who_acts_in_a_relation(first, second, direction, lefts):
-    tasks = [task(region("a", first), region("b", second, x=50), relation(direction))]
-    (photograph,), _ = label_studio.read(tasks, "file")
-    assert [found.human_box[0] for found in photograph.interactions] == lefts
-
-
-def test_label_studios_rotation_choices_addresses_and_unfinished_tasks():
-    address = base64.urlsafe_b64encode(b"s3://bucket/b c.jpg").decode()
-    choice = {"id": "b", "type": "choices", "value": {"choices": ["Ride", "hold"]}}
-    boxes = region("a", "person"), region("b", "bike", x=50, rotation=90), region("c", "cat")
-    done = task(*boxes, choice, relation(labels=()), image=f"/tasks/1/presign/?fileuri={address}")
-    done["annotations"][0]["updated_at"] = "2024-02"
-    done["annotations"] += [{"result": [], "updated_at": "2024-01"}]
-    cancelled = {"result": [], "was_cancelled": True}
-    guessed = task() | {"annotations": [], "predictions": done["annotations"]}
-    tasks = [done, task() | {"annotations": [cancelled]}, guessed]
-    (photograph,), (note,) = label_studio.read(tasks, "file")
-    assert note.startswith("2 tasks") and photograph.path.endswith("/b c.jpg")
-    assert [found.verb for found in photograph.interactions] == ["ride", "hold"]
-    assert photograph.interactions[0].object_box == (60, 10, 100, 50)
-    assert photograph.unused_boxes == 1
-
-
-def box(label, x, more="", **attributes):
-    inner = "".join(f'<attribute name="{k}">{v}</attribute>' for k, v in attributes.items())
-    corners = f'xtl="{x}" ytl="10" xbr="{x + 8}" ybr="14"'
-    return f'<box label="{label}" {corners} group_id="1" {more}>{inner}</box>'
-
-
-def cvat(folder, *shapes):
-    text = f'<annotations><image name="a.jpg">{"".join(shapes)}</image></annotations>'
-    (folder / "annotations.xml").write_text(text)
-    found = interactions(folder)["a.jpg"]
-    return [f"{one.human_box[0]:g} {one.verb} {one.object} {one.object_box[0]:g}" for one in found]
-
-
-@pytest.mark.parametrize(
-    ("shapes", "expected"),
-    [
-        (
-            [box("person", 0, action="ride, Sit on"), box("bike", 9)],
-            "0 ride bike 9|0 sit_on bike 9",
-        ),
-        (
-            [box("person", 0), box("bike", 9, ride="true", fix="false", occluded="true")],
-            "0 ride bike 9",
-        ),
-        ([box("person", 0), box("bike", 9), '<tag label="ride" group_id="1"/>'], "0 ride bike 9"),
-        ([box("person", 0), box("play french_horn", 9, 'rotation="90"')], "0 play french_horn 11"),
-        ([box("person", 0, verb="none"), box("person", 9, verb="hug")], "9 hug person 0"),
-        ([box("person", 0), box("a", 9, verb="x"), box("b", 5, verb="y")], "0 x a 9|0 y b 5"),
-        ([box("person", 0, verb="x"), box("person", 5, verb="y"), box("a", 9)], "0 x a 9|5 y a 9"),
-    ],
-)
-def test_ways_to_give_a_group_its_verb(tmp_path, shapes, expected):
-    assert cvat(tmp_path, *shapes) == expected.split("|")
-
-
-@pytest.mark.parametrize(
-    ("shapes", "message"),
-    [
-        ([box("person", 0), box("bike", 9)], "'bike' has no verb"),
-        ([box("person", 0), box("a", 9, verb="x"), box("sports ball", 5)], "ball' has no verb"),
-        ([box("cat", 0), box("bike", 9, verb="ride")], "group 1: it has no person"),
-        ([box("person", 0), box("a", 9, verb="x")] * 2, "who acts on what"),
-        ([box("person", 0, verb="ride")], "has no interaction"),
-    ],
-)
-def test_an_unclear_group_is_named(tmp_path, shapes, message):
-    with pytest.raises(InputError, match=rf"(annotations\.xml|{tmp_path.name}).*{message}"):
-        cvat(tmp_path, *shapes)
-
-
-def test_labelmes_other_shapes_beside_their_photograph(tmp_path):
-    polygon = {"label": "person", "shape_type": "polygon", "points": [[5, 1], [9, 8], [2, 6]]}
-    circle = {"label": "ball", "shape_type": "circle", "points": [[10, 10], [13, 14]]}
-    shapes = [shape | {"group_id": 0} for shape in (polygon, circle | {"description": "Kick."})]
-    (tmp_path / "a.json").write_text(json.dumps({"shapes": shapes, "imagePath": "a.jpg"}))
-    (tmp_path / "a.jpg").touch()
-    assert interactions(tmp_path) == {"a.jpg": [("kick", "ball", (2, 1, 9, 8), (5, 5, 15, 15))]}
-    assert Export.find(tmp_path).image_files == {"a.jpg": str(tmp_path / "a.jpg")}
-
-
 def predict(folder, names):
     paths = [folder / "images" / name for name in names]
     with prediction_files.prediction_writer(folder, paths, draw=False, label_studio=True) as write:
@@ -266,7 +154,7 @@ def test_predictions_go_to_label_studio_and_back(tmp_path, writers):
         predict(photographs(tmp_path), LABELS)
     tasks = tmp_path / prediction_files.TASKS
     assert interactions(tasks) == interactions(writers[0](tmp_path, LABELS))
-    assert "nobody has checked" in Export.find(tasks).notes[0]
+    assert "nobody has checked" in Export.find(tasks).notes[1]
     config = ElementTree.parse(tmp_path / prediction_files.CONFIG)
     assert [one.get("value") for one in config.iter("Relation")] == ["Play", "hug"]
     tasks.write_text("[]")

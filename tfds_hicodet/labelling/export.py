@@ -13,8 +13,7 @@ import numpy as np
 
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.labelling import finding
-from tfds_hicodet.labelling.photograph import SPLIT_NAMES, Interaction, Photograph, object_name
-from tfds_hicodet.names import normalise
+from tfds_hicodet.labelling.photograph import SPLIT_NAMES, Photograph
 from tfds_hicodet.records import Annotations, pairs_without_states
 from tfds_hicodet.vocabulary import PERSON, RARE_BELOW, Vocabulary
 
@@ -45,7 +44,6 @@ class Export:
                 f"{path} has no interaction. Join a person's box to an object's with a relation or "
                 "a group, and give it a verb; see docs/labels.md."
             )
-        _settle_verbs(listed)
         finder = finding.Finder(folder.absolute())
         paths = [finder(photograph) for photograph in listed]
         photographs: dict[str, Photograph] = {}
@@ -112,25 +110,6 @@ class Export:
             open_classes=True,
             is_held_out=self.is_held_out,
         )
-
-
-def _settle_verbs(photographs: Sequence[Photograph]) -> None:
-    """A label may be "ride bicycle", but only if nothing has a verb: "sports ball" looks alike."""
-    phrases = not any(found.verb for one in photographs for found in one.interactions)
-    for photograph in photographs:
-        for row, found in enumerate(photograph.interactions):
-            if not found.verb:
-                if not (
-                    phrases and len(words := found.object.split()) == 2 and normalise(words[0])
-                ):
-                    raise InputError(
-                        f"{photograph.place}: the interaction with {found.object!r} has no verb. "
-                        "Give it one; see docs/labels.md."
-                    )
-                verb, thing = normalise(words[0]), object_name(words[1])
-                photograph.interactions[row] = Interaction(verb, thing, *found[2:])
-            if any(x1 >= x2 or y1 >= y2 for x1, y1, x2, y2 in found[2:]):
-                raise InputError(f"{photograph.place}: a box has no area. Draw it again.")
 
 
 def _names(

@@ -45,9 +45,9 @@ def read(paths: Sequence[pathlib.Path], folder: pathlib.Path) -> tuple[list[Phot
         case "sheet":
             return sheet.read(paths[0]), []
         case "cvat":
-            return cvat.read(paths[0]), []
+            return cvat.read(paths[0])
         case "labelme":
-            return labelme.read(paths, folder), []
+            return labelme.read(paths, folder)
     if not label_studio.is_export(tasks := files.read_json(paths[0])):
         raise InputError(f"{paths[0]} is no list of Label Studio's tasks. Export it as JSON.")
     return label_studio.read(tasks, paths[0])

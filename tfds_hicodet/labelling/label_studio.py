@@ -1,29 +1,39 @@
 """Label Studio's JSON export: boxes, and a relation from each person to each object."""
 
 import base64
+import collections
+import dataclasses
 import re
 import urllib.parse
 from typing import Any
 
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
+from tfds_hicodet.labelling import verbs
 from tfds_hicodet.labelling.photograph import (
     SPLIT_NAMES,
-    Box,
-    Interaction,
     Photograph,
-    box_around,
-    corners,
     object_name,
     reading,
     size_of,
     verbs_in,
 )
+from tfds_hicodet.labelling.shapes import (
+    NO_BOX,
+    Box,
+    Shape,
+    box_around,
+    box_around_ellipse,
+    corners,
+    joined,
+)
 from tfds_hicodet.names import normalise
 from tfds_hicodet.vocabulary import PERSON
 
-_LABELS = ("rectanglelabels", "polygonlabels", "labels")
-_VERBS = ("choices", "text")  # of a region, with perRegion="true"
+_DRAWN = ("rectangle", "ellipse", "polygon")
+_PICTURE = r"(?i)\.(jpe?g|png|webp|bmp|gif|tiff?|avif|heic)$"
+_USUAL_KEY = "image"
+_Key = tuple[str, int]  # an Image tag's name, and a position in its list of pictures
 
 
 def is_export(content: Any) -> bool:
@@ -39,7 +49,7 @@ def read(tasks: list[Any], path: PathLike) -> tuple[list[Photograph], list[str]]
     unchecked = not any(
         isinstance(t, dict) and t.keys() & {"annotations", "completions"} for t in tasks
     )
-    found = []
+    found, left = [], 0
     for number, task in enumerate(tasks, start=1):
         with reading(place := f"{path}, task {number}", "Label Studio"):
             given = task.get("annotations") or task.get("completions")
@@ -49,75 +59,163 @@ def read(tasks: list[Any], path: PathLike) -> tuple[list[Photograph], list[str]]
                 for one in given or ()
                 if not one.get("was_cancelled") and not one.get("skipped")
             ]
-            if done:
-                photograph = _photograph(task["data"], place)
-                _add_results(photograph, max(reversed(done), key=_rank)["result"])
-                found.append(photograph)
-    notes = ["the labels are a model's predictions, which nobody has checked."] * unchecked
-    if left := len(tasks) - len(found):
-        notes.append(f"{left:,} tasks were skipped or never submitted, and are left out.")
-    return found, notes
+            best = max(reversed(done), key=_rank, default=None)
+            own = _photographs(task["data"], best["result"], place) if best else []
+            found += own
+            left += not own
+    way, notes = verbs.one_way(
+        (one.place, shape) for one, links in found for link in links for shape in link.carriers
+    )
+    for photograph, links in found:
+        with reading(photograph.place, "Label Studio"):
+            photograph.interactions = verbs.interactions(links, way)
+    notes += ["the labels are a model's predictions, which nobody has checked."] * unchecked
+    if left:
+        notes.append(
+            f"{left:,} tasks are left out: they were skipped or never submitted, or have several "
+            "pictures and no box."
+        )
+    return [photograph for photograph, _ in found], notes
 
 
 def _rank(annotation: dict[str, Any]) -> tuple[bool, str]:
     return bool(annotation.get("ground_truth")), annotation.get("updated_at") or ""
 
 
-def _photograph(data: dict[str, Any], place: str) -> Photograph:
-    texts = [value for value in data.values() if isinstance(value, str)]
-    pictures = [t for t in texts if re.search(r"(?i)\.(jpe?g|png|webp|bmp|gif|tiff?|avif)\b", t)]
-    if not isinstance(url := data.get("image", next(iter(pictures or texts), None)), str):
-        raise InputError("its data has no photograph. Give each task one, under 'image'.")
-    if stored := re.search(r"[?&]fileuri=([^&]+)", url):  # a cloud storage's address
-        url = base64.urlsafe_b64decode(urllib.parse.unquote(stored[1])).decode()
-    served = re.search(r"[?&](?:d|filepath)=([^&]+)", url)
-    path = urllib.parse.unquote(served[1] if served else url.partition("?")[0])
-    uploaded = re.search(r"(?:^|/)upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)$", path)
-    split = SPLIT_NAMES.get(normalise(str(data.get("split"))))
-    return Photograph(path, place, split=split, upload_name=uploaded[1] if uploaded else None)
-
-
-def _add_results(photograph: Photograph, results: list[Any]) -> None:
-    boxes: dict[str, Box] = {}
-    labels: dict[str, list[str]] = {}
-    verbs: dict[str, list[str]] = {}
-    for number, result in enumerate(results):  # those about one region share its id
-        id_, value = result.get("id", number), result.get("value") or {}
-        if result["type"].startswith(("rectangle", "polygon")):
-            photograph.size = size_of(result["original_width"], result["original_height"])
-            boxes[id_] = _box(value, *photograph.size)
-        for key in value.keys() & _LABELS:
-            labels[id_] = labels.get(id_, []) + value[key]
-        for key in value.keys() & _VERBS:
-            verbs[id_] = verbs.get(id_, []) + verbs_in(value[key])
-    used: set[str] = set()
+def _photographs(
+    data: dict[str, Any], results: list[Any], place: str
+) -> list[tuple[Photograph, list[verbs.Link]]]:
+    """Each picture that is drawn on, or the task's only one, with its links."""
+    drawn = {_id(result): result for result in results if result["type"].startswith(_DRAWN)}
+    paths = _pictures(data, {id_: _picture_key(result) for id_, result in drawn.items()})
+    split = data.get("split")
+    split = SPLIT_NAMES.get(normalise(split)) if isinstance(split, str) else None
+    found: dict[str, tuple[Photograph, list[verbs.Link]]] = {
+        path: (Photograph(path, place, split=split, upload_name=_upload_name(path)), [])
+        for path in dict.fromkeys(paths.values())
+    }
+    regions, used = _regions(results, drawn), set[Shape]()
     for relation in (result for result in results if result["type"] == "relation"):
         ends = relation["from_id"], relation["to_id"]
-        if not all(end in boxes and len({*labels.get(end, ())}) == 1 for end in ends):
-            raise InputError("a relation must join two boxes, each with one label. Correct it.")
-        used.update(ends)
-        names = {end: object_name(labels[end][0]) for end in ends}
-        # An arrow's direction matters only between two people.
-        ways = [way for way in (ends, ends[::-1]) if names[way[0]] == PERSON]
-        if not ways:
+        if not all(end in regions and regions[end].name for end in ends):
             raise InputError(
-                f"a relation joins {names[ends[0]]!r} and {names[ends[1]]!r}. Label the one who "
-                f"acts {PERSON!r}."
+                "a relation must join two rectangles, ellipses or polygons, each with one label. "
+                "Draw a box in place of a brush stroke or a keypoint."
             )
-        if len(ways) == 2 and relation.get("direction") != "bi":
-            ways = [ways[relation.get("direction") == "left"]]
-        for human, thing in ways:
-            own = [verbs.get(end) for end in (thing, human)][names[thing] == PERSON :]
-            for verb in verbs_in(relation.get("labels") or ()) or next(filter(None, own), [""]):
-                name = names[thing] if verb else labels[thing][0]
-                photograph.interactions.append(Interaction(verb, name, boxes[human], boxes[thing]))
-    photograph.unused_boxes = len(boxes) - len(used)
+        if paths[ends[0]] != paths[ends[1]]:
+            raise InputError("a relation joins two photographs. Draw both its boxes on one.")
+        found[paths[ends[0]]][1].extend(_links(relation, *(regions[end] for end in ends)))
+        used.update(regions[end] for end in ends)
+    for id_, result in drawn.items():
+        photograph = found[paths[id_]][0]
+        photograph.size = size_of(result["original_width"], result["original_height"])
+        photograph.unused_boxes += regions[id_] not in used
+    return list(found.values())
+
+
+def _picture_key(result: dict[str, Any]) -> _Key:
+    return result.get("to_name", _USUAL_KEY), result.get("item_index") or 0
+
+
+def _pictures(data: dict[str, Any], drawn_on: dict[Any, _Key]) -> dict[Any, str]:
+    """The picture of each region, by its id. A task without regions gives its one picture."""
+    keys = {*drawn_on.values()}
+    named = {_USUAL_KEY, *(name for name, _ in keys)}
+    pictures = {
+        (name, index): _path(address)
+        for name, value in data.items()
+        for index, address in enumerate(value if isinstance(value, list) else [value])
+        if isinstance(address, str) and (name in named or re.search(_PICTURE, _path(address)))
+    }
+    if not pictures:
+        raise InputError(f"its data has no photograph. Give each task one, under {_USUAL_KEY!r}.")
+    # A field that repeats a picture's file name is not a second picture.
+    repeats = {_upload_name(p) or p.rpartition("/")[2] for p in pictures.values() if "/" in p}
+    if len(distinct := {*pictures.values()} - repeats) == 1 and len(keys) <= 1:
+        return dict.fromkeys(drawn_on or [None], *distinct)
+    for name, _ in keys - pictures.keys():
+        raise InputError(
+            f"it has several pictures, and the to_name {name!r} of its boxes is the key of none. "
+            "Name each Image tag after its key in the task's data."
+        )
+    return {id_: pictures[key] for id_, key in drawn_on.items()}
+
+
+def _upload_name(path: str) -> str | None:
+    uploaded = re.search(r"(?:^|/)upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)$", path)
+    return uploaded[1] if uploaded else None
+
+
+def _path(address: str) -> str:
+    if stored := re.search(r"[?&]fileuri=([^&]+)", address):  # a cloud storage's
+        address = base64.urlsafe_b64decode(urllib.parse.unquote(stored[1])).decode()
+    served = re.search(r"[?&](?:d|filepath)=([^&]+)", address)
+    return urllib.parse.unquote(served[1] if served else address.partition("?")[0])
+
+
+def _id(result: dict[str, Any]) -> Any:
+    """The results about one region share it."""
+    return result.get("id", id(result))
+
+
+def _regions(results: list[Any], drawn: dict[Any, Any]) -> dict[Any, Shape]:
+    """By id. One that has no label, or several, has no name."""
+    names: dict[Any, set[str]] = collections.defaultdict(set)
+    carried: dict[Any, dict[str, list[str]]] = collections.defaultdict(dict)
+    for result in results:
+        for key, value in (result.get("value") or {}).items():
+            if key.endswith("labels"):
+                names[_id(result)].update(map(object_name, value))
+            elif key in ("choices", "text"):  # of a control with perRegion="true"
+                own = verbs.in_ticks(value) if key == "choices" else verbs.in_free_text(value)
+                if own:
+                    way = verbs.field(result.get("from_name", key))
+                    carried[_id(result)].setdefault(way, []).extend(own)
+    regions = {
+        id_: Shape(
+            "outline" if "points" in result["value"] else "box",
+            min(names[id_]) if len(names[id_]) == 1 else "",
+            _box(result["value"], *size_of(result["original_width"], result["original_height"])),
+            carried[id_],
+        )
+        for id_, result in drawn.items()
+    }
+    # A polygon that is put under another of its label, in the list of regions, is a piece of it.
+    pieces = collections.defaultdict(list)
+    for id_, own_region in regions.items():
+        parent = regions.get(drawn[id_].get("parentID"), own_region)
+        is_piece = parent.kind == own_region.kind == "outline" and parent.name == own_region.name
+        pieces[parent if is_piece else own_region].append(id_)
+    for ids in (ids for ids in pieces.values() if len(ids) > 1):
+        regions |= dict.fromkeys(ids, joined([regions[id_] for id_ in ids]))
+    return regions
+
+
+def _links(relation: dict[str, Any], start: Shape, end: Shape) -> list[verbs.Link]:
+    own = verbs_in(relation.get("labels") or ())
+    arrow = Shape("mark", "", NO_BOX, {verbs.RELATIONS: own} if own else {})
+    if start is end:
+        raise InputError(f"a relation joins a {start.name!r} to itself or its piece. Remove it.")
+    if PERSON not in (start.name, end.name):
+        raise InputError(
+            f"a relation joins {start.name!r} and {end.name!r}. Label the one who acts {PERSON!r}. "
+            "If they are pieces of one thing, draw one box around them."
+        )
+    if start.name != end.name:  # an arrow's direction matters only between two people
+        person, thing = (start, end) if start.name == PERSON else (end, start)
+        return [verbs.Link(person, thing, [person, thing, arrow])]
+    direction = relation.get("direction")
+    ends = [(start, end)] * (direction != "left") + [(end, start)] * (direction in ("left", "bi"))
+    return [verbs.Link(a, b, [a, dataclasses.replace(arrow)]) for a, b in ends]
 
 
 def _box(value: dict[str, Any], width: int, height: int) -> Box:
-    """Values are percentages, and a rectangle turns about its first corner."""
+    """Values are percentages. A rectangle turns about its first corner."""
+    across, down, degrees = width / 100, height / 100, value.get("rotation") or 0
     if "points" in value:
-        return box_around((x * width / 100, y * height / 100) for x, y in value["points"])
-    x, y = value["x"] * width / 100, value["y"] * height / 100
-    points = corners(x, y, x + value["width"] * width / 100, y + value["height"] * height / 100)
-    return box_around(points, value.get("rotation") or 0, (x, y))
+        return box_around((x * across, y * down) for x, y in value["points"])
+    x, y = value["x"] * across, value["y"] * down
+    if "radiusX" in value:
+        return box_around_ellipse(x, y, value["radiusX"] * across, value["radiusY"] * down, degrees)
+    points = corners(x, y, x + value["width"] * across, y + value["height"] * down)
+    return box_around(points, degrees, (x, y))

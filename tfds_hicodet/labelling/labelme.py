@@ -7,40 +7,46 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfds_hicodet import files
-from tfds_hicodet.labelling import groups
-from tfds_hicodet.labelling.photograph import (
-    Photograph,
-    Shape,
-    box_around,
-    object_name,
-    reading,
-    size_of,
-    verbs_in,
-)
+from tfds_hicodet.labelling import groups, verbs
+from tfds_hicodet.labelling.photograph import Photograph, object_name, reading, size_of, verbs_in
+from tfds_hicodet.labelling.shapes import NO_BOX, Kind, Shape, box_around, box_around_ellipse
 
-_POINTS = ("point", "points")
+_KINDS: dict[str, Kind] = {
+    "polygon": "outline",
+    "mask": "outline",
+    "line": "mark",
+    "linestrip": "mark",
+    "point": "other",
+    "points": "other",
+}
 
 
-def read(paths: Sequence[pathlib.Path], folder: pathlib.Path) -> list[Photograph]:
+def read(paths: Sequence[pathlib.Path], folder: pathlib.Path) -> tuple[list[Photograph], list[str]]:
+    """The labelled photographs, and notes for the audit."""
     found = []
     for path in paths:
         content = files.read_json(path)
         with reading(str(path), "labelme"):
             name = path.parent.relative_to(folder) / content["imagePath"].replace("\\", "/")
             size = size_of(content.get("imageWidth"), content.get("imageHeight"))
-            shapes = [_shape(s) for s in content["shapes"] if s.get("shape_type") not in _POINTS]
+            shapes = [_shape(shape) for shape in content["shapes"]]
             found.append((Photograph(os.path.normpath(name), str(path), size), shapes))
-    return groups.add_interactions(found)
+    return [photograph for photograph, _ in found], groups.add_interactions(found)
 
 
 def _shape(shape: dict[str, Any]) -> Shape:
-    object_name(label := shape["label"])
-    points, kind = shape["points"], shape.get("shape_type")
-    if kind == "circle":  # its centre, and a point on it
-        (x, y), radius = points[0], math.dist(*points)
-        points = (x - radius, y - radius), (x + radius, y + radius)
+    drawn_as = shape.get("shape_type") or "polygon"  # all that early versions could draw
+    kind, label, points = _KINDS.get(drawn_as, "box"), shape["label"], shape["points"]
     # Other tools that write this format add `attributes`.
-    verbs = groups.verbs_of((shape.get("flags") or {}) | (shape.get("attributes") or {}))
-    box = None if kind in ("line", "linestrip") else box_around(points)
+    carried = verbs.in_attributes((shape.get("flags") or {}) | (shape.get("attributes") or {}))
+    if own := verbs.in_free_text(shape.get("description") or ""):
+        carried["descriptions"] = own
+    if kind == "mark" and (own := verbs_in(label)):
+        carried[verbs.MARKS] = own
+    if drawn_as == "circle":  # its centre, and a point on it
+        (x, y), radius = points[0], math.dist(*points)
+        box = box_around_ellipse(x, y, radius, radius)
+    else:
+        box = box_around(points) if kind in ("box", "outline") else NO_BOX
     group = None if shape.get("group_id") in (None, "") else int(shape["group_id"])
-    return Shape(label, box, verbs or verbs_in([shape.get("description") or ""]), group)
+    return Shape(kind, object_name(label), box, carried, group)

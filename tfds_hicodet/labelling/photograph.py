@@ -2,39 +2,31 @@
 
 import contextlib
 import dataclasses
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.formats.columns import MAX_VALUE
+from tfds_hicodet.labelling.shapes import Box
 from tfds_hicodet.names import normalise
 from tfds_hicodet.vocabulary import PERSON
-
-Box = tuple[float, float, float, float]
 
 # Validation photographs are drawn from the training split.
 SPLIT_NAMES = dict.fromkeys(
     ("train", "training", "trainval", "val", "valid", "validation"), "train"
 )
 SPLIT_NAMES |= dict.fromkeys(("test", "testing"), "test")
+NONE = "none"  # the folder, phrase or tag of a photograph that shows none of the classes
+BLANKS = ("", NONE, "n/a", "undefined", "unknown", "no_action", "no_activity", "no_verb")
 _PEOPLE = ("human", "people")
-_NO_VERB = ("", "none", "n/a", "undefined")
 
 
 class Interaction(NamedTuple):
-    verb: str  # empty where the labels give none
+    verb: str
     object: str
     human_box: Box
     object_box: Box
-
-
-class Shape(NamedTuple):
-    label: str
-    box: Box | None  # None for a tag or a line, whose label is a verb
-    verbs: Sequence[str] = ()
-    group: object = None
 
 
 @dataclasses.dataclass
@@ -54,28 +46,11 @@ def object_name(label: str) -> str:
     return PERSON if name in _PEOPLE else name
 
 
-def verbs_in(texts: Iterable[str]) -> list[str]:
+def verbs_in(texts: str | Iterable[str]) -> list[str]:
     """A text may list several."""
-    names = (normalise(verb.strip(". ")) for text in texts for verb in re.split(r"[,;|\n]", text))
-    return [name for name in dict.fromkeys(names) if name not in _NO_VERB]
-
-
-def box_around(
-    points: Iterable[Sequence[float]], degrees: float = 0, pivot: Sequence[float] = (0, 0)
-) -> Box:
-    """The upright box around points turned clockwise, to the hundredth of a pixel that CVAT has."""
-    turned = [complex(float(x), float(y)) for x, y in points]
-    if degrees:
-        centre, turn = complex(*pivot), math.e ** (1j * math.radians(degrees))
-        turned = [centre + (point - centre) * turn for point in turned]
-    if not all(abs(point) < MAX_VALUE for point in turned):
-        raise InputError("a box has a corner that is no finite number. Correct it.")
-    xs, ys = [round(p.real, 2) + 0.0 for p in turned], [round(p.imag, 2) + 0.0 for p in turned]
-    return min(xs), min(ys), max(xs), max(ys)
-
-
-def corners(x1: float, y1: float, x2: float, y2: float) -> list[tuple[float, float]]:
-    return [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
+    text = texts if isinstance(texts, str) else ",".join(texts)
+    names = (normalise(verb.strip(". ")) for verb in re.split(r"[,;|\n]", text))
+    return [name for name in dict.fromkeys(names) if name not in BLANKS]
 
 
 def size_of(width: float | str | None, height: float | str | None) -> tuple[int, int]:
@@ -92,6 +67,8 @@ def reading(place: str, tool: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{place} is nested too deeply. Export it again from {tool}.") from None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(

@@ -8,10 +8,10 @@ from tfds_hicodet.labelling.photograph import (
     SPLIT_NAMES,
     Interaction,
     Photograph,
-    box_around,
     object_name,
     verbs_in,
 )
+from tfds_hicodet.labelling.shapes import box_around
 from tfds_hicodet.names import normalise
 
 _TEXT = ("image", "verb", "object")
@@ -53,7 +53,7 @@ def read(path: PathLike) -> list[Photograph]:
 
 
 def _interactions(verb: str, thing: str, numbers: list[float]) -> list[Interaction]:
-    verbs = verbs_in([verb])
+    verbs = verbs_in(verb)
     filled = [bool(verbs), bool(thing), *(number == number for number in numbers)]
     if not any(filled):
         return []
