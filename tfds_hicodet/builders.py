@@ -176,6 +176,9 @@ class HicoDet(HoiDataset):
 
 
 def _image_paths(source: Source, split: str, records: list[Record]) -> list[str]:
+    if source.export:
+        found = source.export.image_files
+        return [found[record.name] for record in records]
     found = source.image_files()
     found = {name.lower(): path for name, path in found.items()} | found
     paths, missing = [], []

@@ -10,7 +10,7 @@ import shutil
 from tfds_hicodet import archives, assembly, examples, locks, stamps
 from tfds_hicodet.dataset import STAMP, Dataset
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import PathLike
+from tfds_hicodet.files import PathLike, walk
 from tfds_hicodet.labelling import cvat
 from tfds_hicodet.sources import OFFICIAL_ARCHIVE, Extras, Source, existing
 
@@ -24,6 +24,7 @@ def prepare(
     source: PathLike,
     data_dir: PathLike | None = None,
     *,
+    images: PathLike | None = None,
     detections: PathLike | None = None,
     keypoints: PathLike | None = None,
     part_states: PathLike | None = None,
@@ -36,6 +37,7 @@ def prepare(
       source: HICO-DET's archive, its folder, or your own labels: a folder, an export or its
         archive, as in docs/labels.md and docs/datasets.md.
       data_dir: a local folder for prepared datasets.
+      images: the folder of the labelled photographs, if they are not with the labels.
       detections: replaces the source's: a folder with detections_{split}.json, or one file.
       keypoints: the same for keypoints_{split}.json.
       part_states: HAKE's labels, or "hake" to download them.
@@ -47,11 +49,15 @@ def prepare(
     root = pathlib.Path(data_dir or default_data_dir()).expanduser().resolve()
     path, given = existing(source), Extras.given(detections, keypoints, part_states)
     name = re.sub(r"\.(tar\.gz|tgz|tar|zip)$", "", path.name)
-    options = (numbering, stored_pixels) if numbering or stored_pixels else ()
+    image_folder = existing(images) if images else None
+    if image_folder and not image_folder.is_dir():
+        raise InputError(f"{images} is not a folder. Give that of the photographs as --images.")
+    options: list[object] = [numbering, stored_pixels] if numbering or stored_pixels else []
+    options += [image_folder] if image_folder else []
     key = hashlib.sha256(repr((examples.VERSION, path, given, *options)).encode()).hexdigest()[:12]
     folder = root / "prepared_hoi" / f"{name[:100]}-{key}"
 
-    path, given, paths = _locate(source, given)
+    path, given, paths = _locate(source, given, image_folder)
     sources = stamps.Sources.of(paths)
 
     with contextlib.ExitStack() as stack:
@@ -67,7 +73,7 @@ def prepare(
             ) from None
         if not stamps.is_current(folder, sources):
             try:
-                _build(path, given, folder, numbering, stored_pixels)
+                _build(path, given, image_folder, folder, numbering, stored_pixels)
                 stamps.write(folder, sources)
             except (OSError, RuntimeError) as error:  # the second is ArrayRecord's
                 raise InputError(
@@ -85,16 +91,19 @@ def prepare(
 
 def source_files(source: PathLike) -> list[PathLike]:
     """All that `prepare(source)` reads, which no output should replace."""
-    return _locate(source, Extras())[2]
+    return _locate(source, Extras(), None)[2]
 
 
-def _locate(source: PathLike, given: Extras) -> tuple[pathlib.Path, Extras, list[PathLike]]:
+def _locate(
+    source: PathLike, given: Extras, images: pathlib.Path | None
+) -> tuple[pathlib.Path, Extras, list[PathLike]]:
     if ((path := existing(source)) / OFFICIAL_ARCHIVE).exists():
         path /= OFFICIAL_ARCHIVE
     if not _is_archive(path):
-        return path, given, Source.find(path, given, source).paths()
+        return path, given, Source.find(path, given, source, images).paths()
     given = Extras.beside(path.parent) | given
-    return path, given, [path, *given.paths()]
+    outside = sorted(full for _, full in walk(images) if os.path.isfile(full)) if images else []
+    return path, given, [path, *given.paths(), *outside]
 
 
 def _is_archive(path: pathlib.Path) -> bool:
@@ -104,13 +113,18 @@ def _is_archive(path: pathlib.Path) -> bool:
 
 
 def _build(
-    path: pathlib.Path, given: Extras, folder: pathlib.Path, numbering: str | None, stored: bool
+    path: pathlib.Path,
+    given: Extras,
+    images: pathlib.Path | None,
+    folder: pathlib.Path,
+    numbering: str | None,
+    stored: bool,
 ) -> None:
     """Writes `folder` in place, since gcsfuse cannot rename one."""
     shutil.rmtree(scratch := pathlib.Path(f"{folder}.incomplete"), ignore_errors=True)
     unpacked = archives.unpack(path, scratch) if _is_archive(path) else path
     try:
-        source = Source.find(unpacked, given, path)
+        source = Source.find(unpacked, given, path, images, is_unpacked=unpacked != path)
         content = assembly.assemble(source, numbering)
 
         from tfds_hicodet import builders  # slow to import

@@ -76,11 +76,23 @@ class Source:
     export: Export | None = None  # in place of the annotation files
 
     @classmethod
-    def find(cls, folder: pathlib.Path, given: Extras, shown_as: PathLike) -> Self:
-        """Looks in `folder`, or in a file of labels. What is `given` replaces what is there."""
+    def find(
+        cls,
+        folder: pathlib.Path,
+        given: Extras,
+        shown_as: PathLike,
+        images: pathlib.Path | None = None,
+        *,
+        is_unpacked: bool = False,
+    ) -> Self:
+        """Looks in `folder`, or in a file of labels. What is `given` replaces what is there.
+
+        So do `images`. Without them, an unpacked archive must hold its own photographs.
+        """
         roots = [folder / name for name in ("", OFFICIAL_FOLDER, "annotations", "hake", "ppdm")]
         roots = [root for root in roots if root.is_dir()]
-        if not annotation_file(roots, "train") and (export := Export.find(folder)):
+        within = images or (folder if is_unpacked else None)
+        if not annotation_file(roots, "train") and (export := Export.find(folder, within)):
             export.require_images()
             extras = Extras.beside(export.folder) | given
             return cls(dict.fromkeys(SPLITS, folder), None, export.image_folder, extras, export)
@@ -93,15 +105,15 @@ class Source:
                     "laid out as in docs/labels.md or docs/datasets.md."
                 )
             annotations[split] = path
-        if not (image_folder := _first(roots, ["images"])):
-            raise InputError(f"{shown_as} has no folder images/. Put the photographs there.")
+        if not (image_folder := images or _first(roots, ["images"])):
+            raise InputError(
+                f"{shown_as} has no folder images/. Put the photographs there, or give --images."
+            )
         extras = Extras.beside(*roots) | given
         return cls(annotations, _first(roots, ["anno.mat"]), image_folder, extras)
 
     def image_files(self) -> dict[str, str]:
         """Maps the path within images/ to the full path."""
-        if self.export:
-            return self.export.image_files
         return {name: path for name, path in files.walk(self.image_folder) if os.path.isfile(path)}
 
     def paths(self) -> list[PathLike]:

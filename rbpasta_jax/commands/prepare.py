@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source", help="HICO-DET's archive or folder, or your labels' file or folder"
     )
+    parser.add_argument("--images", help="the photographs' folder, if they are not with the labels")
     parser.add_argument("--data-dir", help="default: $TFDS_DATA_DIR, or ~/tensorflow_datasets")
     parser.add_argument("--detections", help="a folder with detections_{split}.json, or one file")
     parser.add_argument("--keypoints", help="a folder with keypoints_{split}.json, or one file")
@@ -29,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     dataset = prepare(
         arguments.source,
         arguments.data_dir,
+        images=arguments.images,
         detections=arguments.detections,
         keypoints=arguments.keypoints,
         part_states=arguments.part_states,

@@ -1,8 +1,8 @@
 """What a prepared dataset holds, as a table."""
 
 from tfds_hicodet.dataset import Dataset
+from tfds_hicodet.names import listed
 
-_NAMES_SHOWN = 10
 _WARNINGS = {
     "objects_never_detected": "the detections never find {}. Check their numbering and detector.",
     "objects_outside_coco": "COCO's 80 objects lack {}. Only an open-vocabulary detector, or "
@@ -14,7 +14,7 @@ _WARNINGS = {
 def audit_warnings(dataset: Dataset) -> list[str]:
     """What a user should know before waiting for a run."""
     return [f"Note: {note}" for note in dataset.audit["train"].get("notes", ())] + [
-        f"Note: {warning.format(_listed(names))}"
+        f"Note: {warning.format(listed(names))}"
         for key, warning in _WARNINGS.items()
         if (names := sorted({name for own in dataset.audit.values() for name in own.get(key, ())}))
     ]
@@ -28,7 +28,7 @@ def audit_text(dataset: Dataset) -> str:
         for split, findings in audit.items():
             if isinstance(value := findings[key], list):
                 if value and key not in _WARNINGS:
-                    notes.append(f"{split} {label}: {_listed(value)}")
+                    notes.append(f"{split} {label}: {listed(value)}")
                 value = len(value)
             cells.append(f"{value:,}" if isinstance(value, int) else value or "none")
         table.append([label, *cells])
@@ -43,8 +43,3 @@ def audit_text(dataset: Dataset) -> str:
             *audit_warnings(dataset),
         ]
     )
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)

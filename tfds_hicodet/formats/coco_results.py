@@ -142,6 +142,7 @@ def _entries(
             f"image_id {ids[row]!r} fits several images. Use the file's path as image_id, or "
             "give a folder with one file for each split",
         )
+    _refuse_namesakes(rows, ids, found)
     if entries and (images == UNLISTED).all():
         rows.fail(
             0,
@@ -149,6 +150,21 @@ def _entries(
             "Use the file name, or the number that ends it",
         )
     return rows, entries, images, tables
+
+
+def _refuse_namesakes(rows: Rows, ids: list[Any], found: Mapping[Any, int]) -> None:
+    """Two paths that differ in a folder are two photographs, though both end in one's name."""
+    longest: dict[int, tuple[str, list[str]]] = {}
+    paths = [id_ for id_, image in found.items() if image >= 0 and re.search(r"[/\\]", str(id_))]
+    for path in sorted(paths, key=lambda path: (-len(path), path)):
+        own = _endings(pathlib.PureWindowsPath(path.strip()))
+        other, endings = longest.setdefault(found[path], (path, own))
+        if own[0] not in endings and endings[0] not in own:
+            rows.fail(
+                ids.index(path),
+                f"image_id {path!r} and {other!r} fit the same image. Remove the rows of the "
+                "photograph that is not in the dataset",
+            )
 
 
 def _table(tables: dict[str, Any], key: str, column: str, path: PathLike) -> dict[str, str]:

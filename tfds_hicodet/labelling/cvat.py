@@ -11,11 +11,11 @@ from tfds_hicodet.errors import InputError
 from tfds_hicodet.labelling import groups, verbs
 from tfds_hicodet.labelling.photograph import (
     NONE,
-    SPLIT_NAMES,
     Photograph,
     object_name,
     reading,
     size_of,
+    split_in,
     verbs_in,
 )
 from tfds_hicodet.labelling.shapes import (
@@ -56,10 +56,9 @@ def read(path: pathlib.Path) -> tuple[list[Photograph], list[str]]:
     found = []
     for image in filter(_is_labelled, images):
         with reading(place := f"{path}, image {image.get('name')!r}", "CVAT"):
-            subset = image.get("subset", "")  # a project's photographs are in a folder for each
-            name = f"{subset}/{image.attrib['name']}".removeprefix("/")
+            name, subset = image.attrib["name"], image.get("subset", "")  # a project has subsets
             size = size_of(image.get("width"), image.get("height"))
-            photograph = Photograph(name, place, size, SPLIT_NAMES.get(normalise(subset)))
+            photograph = Photograph(name, place, size, split_in([subset]), subset=subset)
             found.append((photograph, [_shape(one) for one in image if "label" in one.attrib]))
     photographs, notes = [photograph for photograph, _ in found], groups.add_interactions(found)
     if left := len(images) - len(found):

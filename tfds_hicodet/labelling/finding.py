@@ -1,10 +1,7 @@
-"""Finds the labels in a file or folder, and the photograph that each one is about."""
+"""Finds the files of labels that a path is or holds, and the reader for them."""
 
-import collections
-import os
 import pathlib
 import re
-import unicodedata
 import zipfile
 from collections.abc import Sequence
 
@@ -39,7 +36,7 @@ def label_files(path: pathlib.Path) -> list[pathlib.Path]:
     return [pathlib.Path(full) for full in every if re.search(_LABELME, _head(full))]
 
 
-def read(paths: Sequence[pathlib.Path], folder: pathlib.Path) -> tuple[list[Photograph], list[str]]:
+def read(paths: Sequence[pathlib.Path]) -> tuple[list[Photograph], list[str]]:
     """The photographs of `label_files`, and notes for the audit."""
     match _kind(paths[0]):
         case "sheet":
@@ -47,7 +44,7 @@ def read(paths: Sequence[pathlib.Path], folder: pathlib.Path) -> tuple[list[Phot
         case "cvat":
             return cvat.read(paths[0])
         case "labelme":
-            return labelme.read(paths, folder)
+            return labelme.read(paths)
     if not label_studio.is_export(tasks := files.read_json(paths[0])):
         raise InputError(f"{paths[0]} is no list of Label Studio's tasks. Export it as JSON.")
     return label_studio.read(tasks, paths[0])
@@ -67,46 +64,3 @@ def _kind(path: pathlib.Path) -> str | None:
 def _head(path: files.PathLike) -> str:
     """The ASCII in the file's start, whatever its encoding."""
     return files.read_bytes(path, first=_HEAD_BYTES).decode("ascii", "ignore").replace("\0", "")
-
-
-class Finder:
-    """Tools write a photograph's path from another root, or alter its name on upload."""
-
-    def __init__(self, folder: pathlib.Path) -> None:
-        places = (folder / "images", folder.parent / "images")
-        beside = any(re.search(r"(?i)\.(jpe?g|png|heic)$", name) for name in os.listdir(folder))
-        self.root = next((p for p in places[: 2 - beside] if p.is_dir()), folder)
-        self._bases = dict.fromkeys([os.fspath(self.root), os.fspath(folder)])
-        # Without images/, the folder may be all of someone's downloads, so it is not searched.
-        names = os.listdir(folder) if self.root == folder else [n for n, _ in files.walk(self.root)]
-        self._loose = collections.defaultdict(list)
-        for name in names:
-            self._loose[_loosely(name.rpartition("/")[2])].append(os.path.join(self.root, name))
-
-    def __call__(self, photograph: Photograph) -> str | None:
-        parts = parts_of(photograph.path)
-        for start in range(len(parts)):
-            for base in self._bases:
-                for within in dict.fromkeys([photograph.split or "", ""]):
-                    if os.path.isfile(path := os.path.join(base, within, *parts[start:])):
-                        return path
-        for name in filter(None, (*parts[-1:], photograph.upload_name)):
-            found = self._loose.get(_loosely(name), [])
-            if len(found := [p for p in found if os.path.basename(p) == name] or found) > 1:
-                raise InputError(
-                    f"{photograph.place}: {name!r} may be {found[0]} or {found[1]}. Give its "
-                    "folder too, or rename one."
-                )
-            if found:
-                return found[0]
-        return None
-
-
-def parts_of(path: str) -> list[str]:
-    """Without any that lead out of a folder."""
-    return [part for part in re.split(r"[/\\]", path.strip()) if part not in ("", ".", "..")]
-
-
-def _loosely(name: str) -> str:
-    """As Label Studio's Django stores an upload, in any case and either spelling of accents."""
-    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", name).replace(" ", "_")).casefold()

@@ -11,11 +11,12 @@ from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike
 from tfds_hicodet.labelling import verbs
 from tfds_hicodet.labelling.photograph import (
-    SPLIT_NAMES,
     Photograph,
+    is_photograph,
     object_name,
     reading,
     size_of,
+    split_in,
     verbs_in,
 )
 from tfds_hicodet.labelling.shapes import (
@@ -27,11 +28,9 @@ from tfds_hicodet.labelling.shapes import (
     corners,
     joined,
 )
-from tfds_hicodet.names import normalise
 from tfds_hicodet.vocabulary import PERSON
 
 _DRAWN = ("rectangle", "ellipse", "polygon")
-_PICTURE = r"(?i)\.(jpe?g|png|webp|bmp|gif|tiff?|avif|heic)$"
 _USUAL_KEY = "image"
 _Key = tuple[str, int]  # an Image tag's name, and a position in its list of pictures
 
@@ -89,7 +88,7 @@ def _photographs(
     drawn = {_id(result): result for result in results if result["type"].startswith(_DRAWN)}
     paths = _pictures(data, {id_: _picture_key(result) for id_, result in drawn.items()})
     split = data.get("split")
-    split = SPLIT_NAMES.get(normalise(split)) if isinstance(split, str) else None
+    split = split_in([split]) if isinstance(split, str) else None
     found: dict[str, tuple[Photograph, list[verbs.Link]]] = {
         path: (Photograph(path, place, split=split, upload_name=_upload_name(path)), [])
         for path in dict.fromkeys(paths.values())
@@ -125,7 +124,7 @@ def _pictures(data: dict[str, Any], drawn_on: dict[Any, _Key]) -> dict[Any, str]
         (name, index): _path(address)
         for name, value in data.items()
         for index, address in enumerate(value if isinstance(value, list) else [value])
-        if isinstance(address, str) and (name in named or re.search(_PICTURE, _path(address)))
+        if isinstance(address, str) and (name in named or is_photograph(_path(address)))
     }
     if not pictures:
         raise InputError(f"its data has no photograph. Give each task one, under {_USUAL_KEY!r}.")
@@ -149,8 +148,9 @@ def _upload_name(path: str) -> str | None:
 def _path(address: str) -> str:
     if stored := re.search(r"[?&]fileuri=([^&]+)", address):  # a cloud storage's
         address = base64.urlsafe_b64decode(urllib.parse.unquote(stored[1])).decode()
-    served = re.search(r"[?&](?:d|filepath)=([^&]+)", address)
-    return urllib.parse.unquote(served[1] if served else address.partition("?")[0])
+    if served := re.search(r"[?&](?:d|filepath)=([^&]+)", address):  # from the server's root
+        return "/" + urllib.parse.unquote(served[1], errors="surrogateescape").lstrip("/")
+    return urllib.parse.unquote(address.partition("?")[0])
 
 
 def _id(result: dict[str, Any]) -> Any:

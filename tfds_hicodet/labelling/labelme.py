@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfds_hicodet import files
+from tfds_hicodet.errors import InputError
 from tfds_hicodet.labelling import groups, verbs
+from tfds_hicodet.labelling.locating import first_that_differs
 from tfds_hicodet.labelling.photograph import Photograph, object_name, reading, size_of, verbs_in
 from tfds_hicodet.labelling.shapes import NO_BOX, Kind, Shape, box_around, box_around_ellipse
 
@@ -21,17 +23,37 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-def read(paths: Sequence[pathlib.Path], folder: pathlib.Path) -> tuple[list[Photograph], list[str]]:
+def read(paths: Sequence[pathlib.Path]) -> tuple[list[Photograph], list[str]]:
     """The labelled photographs, and notes for the audit."""
     found = []
     for path in paths:
         content = files.read_json(path)
         with reading(str(path), "labelme"):
-            name = path.parent.relative_to(folder) / content["imagePath"].replace("\\", "/")
             size = size_of(content.get("imageWidth"), content.get("imageHeight"))
             shapes = [_shape(shape) for shape in content["shapes"]]
-            found.append((Photograph(os.path.normpath(name), str(path), size), shapes))
+            found.append(
+                (Photograph(_photograph(path, content["imagePath"]), str(path), size), shapes)
+            )
     return [photograph for photograph, _ in found], groups.add_interactions(found)
+
+
+def _photograph(path: pathlib.Path, image_path: str) -> str:
+    """labelme names a file after its photograph, and keeps `imagePath` when both are renamed."""
+    stated = os.path.normpath(os.path.join(path.parent, image_path.replace("\\", "/")))
+    name = path.stem + os.path.splitext(stated)[1]
+    renamed = [os.path.join(folder, name) for folder in (os.path.dirname(stated), path.parent)]
+    found = [*filter(os.path.isfile, dict.fromkeys([stated, *renamed]))]
+    if other := first_that_differs(found):
+        raise InputError(
+            f"its imagePath is {image_path!r}, so it may label {found[0]} or {other}. Correct "
+            "imagePath, and give the file its photograph's name."
+        )
+    if not found and stated != renamed[0]:
+        raise InputError(
+            f"its imagePath is {image_path[:200]!r}, and neither that nor {name!r} is there. Put "
+            "its photograph beside it, under that name."
+        )
+    return next((own for own in renamed if own in found), stated)
 
 
 def _shape(shape: dict[str, Any]) -> Shape:

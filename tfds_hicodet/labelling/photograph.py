@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -19,6 +20,10 @@ SPLIT_NAMES = dict.fromkeys(
 SPLIT_NAMES |= dict.fromkeys(("test", "testing"), "test")
 NONE = "none"  # the folder, phrase or tag of a photograph that shows none of the classes
 BLANKS = ("", NONE, "n/a", "undefined", "unknown", "no_action", "no_activity", "no_verb")
+SUFFIXES = frozenset(
+    """.apng .avif .bmp .gif .heic .heif .hif .jfif .jpe .jpeg .jpg .mpo .pgm .png .ppm .tif .tiff
+    .webp""".split()  # noqa: SIM905
+)
 _PEOPLE = ("human", "people")
 
 
@@ -34,10 +39,21 @@ class Photograph:
     path: str  # as the labels give it
     place: str  # where they do, for messages
     size: tuple[int, int] = (0, 0)  # zeros if they do not say
-    split: str | None = None
+    split: str | None = None  # one of SPLIT_NAMES
     interactions: list[Interaction] = dataclasses.field(default_factory=list)
     unused_boxes: int = 0
     upload_name: str | None = None  # what the file was called before a tool renamed it
+    subset: str = ""  # a folder before `path`, if the photographs were exported with the labels
+    file: str | None = None  # where it was found
+
+
+def is_photograph(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in SUFFIXES
+
+
+def split_in(names: Iterable[str]) -> str | None:
+    """The first that one of these names, or folders, stands for."""
+    return next(filter(None, (SPLIT_NAMES.get(name.strip().lower()) for name in names)), None)
 
 
 def object_name(label: str) -> str:

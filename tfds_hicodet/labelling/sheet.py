@@ -37,7 +37,7 @@ def read(path: PathLike) -> list[Photograph]:
                 raise InputError("the image is empty. Name it in every row.")
             if "\N{REPLACEMENT CHARACTER}" in image + verb + thing:
                 raise InputError("a name is not UTF-8. Save the file as UTF-8 CSV.")
-            if (split := SPLIT_NAMES.get(normalise(written))) is None and written:
+            if (split := normalise(written) or None) and split not in SPLIT_NAMES:
                 raise InputError(f"the split is {written[:40]!r}. Write train or test.")
             interactions = _interactions(verb, thing, numbers)
         except InputError as error:
