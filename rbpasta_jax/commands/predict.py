@@ -13,7 +13,7 @@ from rbpasta_jax.detection.photographs import list_photographs
 from rbpasta_jax.inference.drawing import shown_interactions
 from rbpasta_jax.inference.interactions import TOP, Prediction
 from rbpasta_jax.inference.photograph import Photograph, read_all
-from rbpasta_jax.reporting import prediction_files
+from rbpasta_jax.reporting import label_studio, prediction_files
 from rbpasta_jax.video import clips, outputs
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import check_outputs
@@ -116,6 +116,8 @@ def _predict(
                 tqdm.write(f"{name}: {_one_line(prediction)}")
             done += len(batch)
     print(f"The results for {done:,} of {len(paths):,} photographs are in {output}.")
+    if arguments.label_studio:
+        print(label_studio.instructions(output, paths.values()))
     return done
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import orjson
 
+from rbpasta_jax.detection.photographs import list_photographs
 from rbpasta_jax.evaluation.predictions import NAME_COLUMNS, NUMBER_COLUMNS
 from rbpasta_jax.inference.interactions import Prediction
 from rbpasta_jax.reporting import label_studio as studio
@@ -23,7 +24,7 @@ from tfds_hicodet.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 CSV, JSON = "predictions.csv", "predictions.json"
-TASKS, CONFIG = "label_studio_tasks.json", "label_studio_config.xml"
+TASKS, CONFIG = studio.TASKS, studio.CONFIG
 DRAWING_SUFFIX = ".interactions.jpg"
 _STEM_BYTES = 200  # file systems allow 255
 _HEADER = ",".join(NAME_COLUMNS + NUMBER_COLUMNS).encode() + b"\n"
@@ -72,7 +73,8 @@ def prediction_writer(
     """
     check_folder(folder, label_studio=label_studio)
     inputs = list(inputs)
-    sources = {name: path for path in inputs for name in (path.name, path.as_posix())}
+    if label_studio:
+        sources, served = list_photographs(inputs), studio.served_folder(inputs)
     verbs, objects = ({*vocabulary.verbs}, {*vocabulary.objects}) if vocabulary else (set(), set())
     taken, commas = set(map(_identity, inputs)), itertools.chain([b""], itertools.repeat(b","))
     numbers: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
@@ -102,8 +104,7 @@ def prediction_writer(
         }
         listing.write((comma := next(commas)) + b"\n" + orjson.dumps(entry))
         if label_studio:
-            path = sources.get(name, pathlib.Path(name))
-            task = studio.task(path, prediction.photograph.size, prediction.interactions)
+            task = studio.task(sources[name], served, prediction)
             tasks.write(comma + b"\n" + orjson.dumps(task))
             verbs.update(found.verb for found in prediction.interactions)
             objects.update(found.object for found in prediction.interactions)

@@ -1,10 +1,14 @@
 import dataclasses
 import json
+import os
 import pathlib
+import shlex
 import shutil
+import subprocess
 import tempfile
 import types
 import zipfile
+from urllib.parse import unquote_to_bytes
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,10 +18,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rbpasta_jax import cli
+from rbpasta_jax.detection.photographs import list_photographs
 from rbpasta_jax.inference.interactions import Prediction
-from rbpasta_jax.reporting import prediction_files
+from rbpasta_jax.reporting import label_studio, prediction_files
 from rbpasta_jax.reporting.audit import audit_text
-from tests.inputs.exports import interactions
+from tests.inputs.exports import interactions, notes, picture
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.labelling.export import Export
 from tfds_hicodet.prepare import prepare
@@ -154,12 +159,55 @@ def test_predictions_go_to_label_studio_and_back(tmp_path, writers):
         predict(photographs(tmp_path), LABELS)
     tasks = tmp_path / prediction_files.TASKS
     assert interactions(tasks) == interactions(writers[0](tmp_path, LABELS))
-    assert "nobody has checked" in Export.find(tasks).notes[1]
+    assert "nobody has checked" in notes(tasks)
     config = ElementTree.parse(tmp_path / prediction_files.CONFIG)
     assert [one.get("value") for one in config.iter("Relation")] == ["Play", "hug"]
     tasks.write_text("[]")
     with pytest.raises(InputError, match=r"tasks\.json is not as"):
         predict(tmp_path, LABELS)
+
+
+def test_a_task_holds_the_boxed_answers_that_reach_the_threshold_with_their_scores(tmp_path):
+    answers = [
+        Found("ride", "bicycle", 0.9, HUMAN, THING),
+        Found("run", "", 0.8, HUMAN, None),
+        Found("hold", "bicycle", 0.5, HUMAN, THING),
+        Found("hold", "cup", 0.49, HUMAN, OTHER),
+    ]
+    prediction = Prediction(answers, types.SimpleNamespace(size=(70, 90)), threshold=0.5)
+    (found,) = label_studio.task(tmp_path / "a.jpg", tmp_path, prediction)["predictions"]
+    person, bicycle, relation = found["result"]
+    assert relation["labels"] == ["ride", "hold"] and found["score"] == pytest.approx(0.7)
+    assert person["score"] == bicycle["score"] == 0.9
+    assert bicycle["meta"]["text"] == ["ride 0.90, hold 0.50"]
+    assert b'value=""' not in label_studio.config(["run"], [""])
+
+
+def test_the_printed_commands_serve_each_tasks_own_photograph_and_nothing_else(tmp_path):
+    photos, output = tmp_path / "Ann's photos", tmp_path / "my out"
+    paths = [picture(photos / name) for name in ("a.jpg", "sub/a.jpg", "caf\udce9 #1.jpg")]
+    with prediction_files.prediction_writer(output, paths, draw=False, label_studio=True) as write:
+        for name in list_photographs(paths):
+            found = [Found("ride", "bicycle", 0.5, HUMAN, THING)]
+            write(name, Prediction(found, types.SimpleNamespace(size=(200, 100))))
+    link, *start = label_studio.instructions(output, paths).splitlines()[1:5]
+    subprocess.run(f"{link} && {link}", shell=True, check=True)
+    *settings, _, _, option, host = shlex.split("".join(line.rstrip("\\") for line in start))
+    assert (option, host) == ("--internal-host", "127.0.0.1")
+    root = pathlib.Path(settings[1].removeprefix("LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT="))
+    assert [path.resolve() for path in root.iterdir()] == [photos]
+    tasks = output / prediction_files.TASKS
+    addresses = [
+        task["data"]["image"].partition("?d=")[2] for task in json.loads(tasks.read_text())
+    ]
+    assert [(root / os.fsdecode(unquote_to_bytes(own))).resolve() for own in addresses] == paths
+    assert {*Export.find(tasks, photos).image_files.values()} == {*map(str, paths)}
+
+
+def test_label_studio_is_never_given_the_whole_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(InputError, match="a folder of their own"):
+        label_studio.served_folder([tmp_path / "Desktop/a.jpg", tmp_path / "Pictures/b.jpg"])
 
 
 @pytest.mark.parametrize("split", ["test", "all"])

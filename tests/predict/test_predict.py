@@ -175,7 +175,7 @@ def test_an_animation_is_announced(predict, capsys):
 
 def test_label_studio_tasks_hold_the_answers(predict, tmp_path):
     picture().save("a.png")
-    (result,) = predict("a.png", "--label-studio")
+    (result,) = predict("a.png", "--label-studio", "--threshold=0", fresh=True)
     (task,) = json.loads((tmp_path / "out/label_studio_tasks.json").read_text())
     person, ball, relation = task["predictions"][0]["result"]
     assert task["data"]["image"].endswith("/a.png")
