@@ -164,7 +164,7 @@ def _verb(word: str) -> str:
         return word
     lemmas = _lemmas(word).get("VERB", ())
     stems = (word.removesuffix(ending) for ending in ("ing", "s"))  # the tables lack "texting"
-    lemmas = lemmas or [stem for stem in stems if stem in _plain_verbs()]
+    lemmas = lemmas or tuple(stem for stem in stems if stem in _plain_verbs())
     return word if word in lemmas else next(iter(lemmas), "")
 
 

@@ -16,10 +16,12 @@ Box = tuple[float, float, float, float]
 @dataclasses.dataclass(frozen=True)
 class Interaction:
     verb: str
-    object: str
+    object: str  # empty for an action without one
     score: float
     human_box: Box
-    object_box: Box
+    object_box: Box | None  # None where the object was not found
+    phrase: str  # as it was typed
+    person: int  # the person's number within the photograph, from 0
     attention: dict[str, float] = dataclasses.field(repr=False)  # by part, before the rule
     rule: dict[str, float] = dataclasses.field(repr=False)  # by part; it multiplies the attention
     part_boxes: dict[str, Box] = dataclasses.field(repr=False)  # of the parts that a pose placed

@@ -188,6 +188,8 @@ def _describe(triplets: Triplets, fused: Predictions, row: int) -> Interaction:
         score=float(fused.scores[row]),
         human_box=box(fused.human_boxes[row]),
         object_box=box(fused.object_boxes[row]),
+        phrase=f"{vocabulary.verbs[verb]} {vocabulary.objects[thing]}",
+        person=int(triplets.candidates.members[pair, 0]),
         attention=_by_part(triplets.attention[pair]),
         rule=_by_part(triplets.model.rules[index]),
         part_boxes={
