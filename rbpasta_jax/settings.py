@@ -36,6 +36,7 @@ class Detector(NamedTuple):
 
 class Candidates(NamedTuple):
     min_score: float
+    min_person: float
     nms_iou: float
     max_people: int
     max_objects: int

@@ -200,3 +200,11 @@ def _objects() -> dict[str, str]:
 @functools.cache
 def _plain_verbs() -> frozenset[str]:
     return frozenset(verb.partition("_")[0] for verb in hico.vocabulary().verbs)
+
+
+def continuous(verb: str) -> str:
+    """"riding", for "ride"."""
+    import lemminflect
+
+    forms = lemminflect.getAllInflections(verb, "VERB").get("VBG")
+    return forms[0] if forms else f"{verb.removesuffix('ing').removesuffix('e')}ing"

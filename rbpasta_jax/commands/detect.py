@@ -77,16 +77,16 @@ def _describe(
     from rbpasta_jax import cluster
     from rbpasta_jax.data.folders import keep_compiled
     from rbpasta_jax.inference.boxes import FindPoses
-    from rbpasta_jax.inference.cache import cached
+    from rbpasta_jax.inference.cache import Cache
     from rbpasta_jax.inference.finding import Finder
 
     keep_compiled()
     options = _DEFAULTS._replace(
         name=arguments.detector, size=arguments.size, open=arguments.open_detector
     )
-    dtype, root = cluster.compute_dtype("auto"), epath.Path(progress)
+    dtype, cache = cluster.compute_dtype("auto"), Cache(epath.Path(progress))
     wanted = list(dict.fromkeys(map(normalise, arguments.objects)))
-    find = Finder(wanted, options, arguments.threshold, dtype, root)
+    find = Finder(wanted, options, arguments.threshold, dtype, cache)
     pose = FindPoses(arguments.pose, dtype)
     labels = [*find.labels, *(name for name in wanted if name not in find.labels)]
     if arguments.keypoints and PERSON not in labels:
@@ -96,13 +96,15 @@ def _describe(
     while chunk := dict(
         itertools.islice(photographs, _BATCHES_AT_A_TIME * cluster.rows_at_a_time())
     ):
-        for (name, photo), (found, _) in zip(
-            chunk.items(), find([*chunk.values()], labels), strict=True
-        ):
+        boxes = find.closed_boxes([*chunk.values()], labels)
+        if find.open_objects:
+            proposals = find.proposals([*chunk.values()])
+            boxes = [find.with_open_boxes(*own, labels) for own in zip(boxes, proposals, strict=True)]
+        for (name, photo), found in zip(chunk.items(), boxes, strict=True):
             found = found.clipped(photo.size)
             entries[name] = {"detections": coco_writer.detection_entries(found, categories, labels)}
             if arguments.keypoints:
                 people = found.take(found.objects == labels.index(PERSON))
-                poses = Poses(*cached(pose, [(photo, people.boxes)], root)[0])
+                poses = Poses(*cache(pose, [(photo, people.boxes)])[0])
                 entries[name]["poses"] = coco_writer.pose_entries(poses, people.scores)
     return entries

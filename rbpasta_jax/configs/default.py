@@ -36,6 +36,7 @@ def get_config() -> ConfigDict:
 
     config.candidates = candidates = ConfigDict()
     candidates.min_score = 0.2
+    candidates.min_person = 0.0  # the same for people, of whom the best one always stays
     candidates.nms_iou = 0.5
     candidates.max_people = 8  # in a training image; scoring takes everyone
     candidates.max_objects = 12

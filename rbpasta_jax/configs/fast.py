@@ -14,6 +14,7 @@ SIGLIP = "google/siglip2-base-patch16-224"
 
 def get_config() -> ConfigDict:
     config = default.get_config()
+    config.candidates.min_person = 0.5
     config.model.update(part_width=32, attention_width=32, rivals=False)
     config.rules.update(ground=True, evidence=False, supervise=False)
     config.train.update(
@@ -23,9 +24,7 @@ def get_config() -> ConfigDict:
         detector_prior=True,
         learning_rate=8e-3,
     )
-    config.fusion.factors = ("person_score", "object_score", "caption", "verb_caption")
-    config.fusion.factors += ("joint_verbs", "layout", "contact", "prominence", "parts", "instance")
-    config.fusion.factors += ("share", "verb_share", "rival_verbs")
+    config.fusion.factors = ("knowledge", "parts", "instance")
     config.fusion.half_trust = 20.0
     config.fusion.caption_model = SIGLIP
     return config

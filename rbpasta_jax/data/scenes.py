@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from rbpasta_jax import settings
 from rbpasta_jax.data.parts import BodyParts, locate_parts
@@ -64,6 +64,7 @@ def choose_things(
     usable = wanted[detections.objects] & (detections.scores >= config.min_score)
     things = _take(detections, usable)
     things = _take(things, suppress(things, config.nms_iou))
+    things = _take(things, ~_doubtful_people(things, vocabulary.person, config.min_person))
     caps = (MOST_SCORED, MOST_SCORED)
     if extra is not None:
         missed = _missed(things, extra)
@@ -74,6 +75,12 @@ def choose_things(
     kept = np.concatenate([people[: caps[0]], others[: caps[1]]])
     cut = np.maximum(np.subtract([len(people), len(others)], caps), 0)
     return _take(things, kept), cut
+
+
+def _doubtful_people(things: Detections, person: int, least: float) -> Bool[np.ndarray, " things"]:
+    """The best one stays, so that a photograph of one unclear person still gets an answer."""
+    is_person = things.objects == person
+    return is_person & (things.scores < min(least, things.scores[is_person].max(initial=0)))
 
 
 def build_scene(

@@ -12,6 +12,7 @@ from rbpasta_jax import register, settings
 from rbpasta_jax.configs import default
 from rbpasta_jax.detection import detector  # noqa: F401 (registers DETR)
 from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.pretrained.detr import labels_of
 from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.names import normalise
@@ -44,8 +45,16 @@ class FindBoxes:
         self.identity()  # names the option if the weights cannot be had
         return self._piece.make(name, size=size, threshold=self._threshold, dtype=self._dtype)
 
+    @functools.cached_property
+    def labels(self) -> list[str]:
+        """Without loading DETR, which a full cache never needs."""
+        if self._piece.code:
+            return list(map(normalise, self.network.labels))
+        self.identity()
+        return list(map(normalise, labels_of(self._options.name)))
+
     def __call__(self, photographs: Sequence[Photograph]) -> list[tuple[np.ndarray, ...]]:
-        labels = np.array([normalise(label).encode() for label in self.network.labels])
+        labels = np.array([label.encode() for label in self.labels])
         spelt = labels[:, None].view(np.uint8)
         found = self.network([photograph.pixels for photograph in photographs])
         return [

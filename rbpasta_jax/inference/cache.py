@@ -1,5 +1,6 @@
 """The one way in which work is known to be done: a file for each input of each stage."""
 
+import collections
 import contextlib
 import hashlib
 import zlib
@@ -13,9 +14,11 @@ from etils import epath
 
 from rbpasta_jax.content import content_key
 from rbpasta_jax.inference.photograph import Photograph
+from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import write_atomically
 
 Arrays = tuple[np.ndarray, ...]
+_RECENT_BYTES, _BYTES_AN_ENTRY = 32 << 20, 1024
 
 
 class Stage(Protocol):
@@ -48,17 +51,48 @@ def cached(stage: Stage, inputs: Sequence[Any], root: epath.Path | None) -> list
     """Computes only what `root` lacks or holds damaged. Hosts and jobs may share a root."""
     if not inputs or root is None:
         return list(stage(inputs)) if inputs else []
-    folder = root / f"{stage.name}-{content_key(version=stage.version, of=stage.fingerprint())}"
+    folder = root / _stage_key(stage)
     paths = [folder / key[:2] / f"{key[2:]}.safetensors" for key in map(input_key, inputs)]
     found = {}
     for index, path in enumerate(paths):
-        with contextlib.suppress(FileNotFoundError, KeyError, safetensors.SafetensorError):
+        with contextlib.suppress(OSError, KeyError, safetensors.SafetensorError):
             found[index] = _from_bytes(path.read_bytes())
     if missing := [index for index in range(len(paths)) if index not in found]:
         for index, arrays in zip(missing, stage([inputs[i] for i in missing]), strict=True):
             found[index] = tuple(arrays)
-            write_atomically(paths[index], _to_bytes(arrays))
+            with contextlib.suppress(OSError, InputError):  # a cache only saves time
+                write_atomically(paths[index], _to_bytes(arrays))
     return [found[index] for index in range(len(paths))]
+
+
+class Cache:
+    """The latest results in memory, in front of those in the folder `root`, if there is one."""
+
+    def __init__(self, root: epath.Path | None = None) -> None:
+        self.root, self._bytes = root, 0
+        self._recent: collections.OrderedDict[tuple[str, str], Arrays] = collections.OrderedDict()
+
+    def __call__(self, stage: Stage, inputs: Sequence[Any]) -> list[Arrays]:
+        name = _stage_key(stage) if inputs else ""
+        keys = [(name, input_key(own)) for own in inputs]
+        new = {key: own for key, own in zip(keys, inputs, strict=True) if key not in self._recent}
+        for key, arrays in zip(new, cached(stage, [*new.values()], self.root), strict=True):
+            self._recent[key] = tuple(map(np.array, arrays))  # not views of a whole batch
+            self._bytes += _size(arrays)
+        for key in keys:
+            self._recent.move_to_end(key)
+        results = [self._recent[key] for key in keys]
+        while self._bytes > _RECENT_BYTES:
+            self._bytes -= _size(self._recent.popitem(last=False)[1])
+        return results
+
+
+def _size(arrays: Arrays) -> int:
+    return _BYTES_AN_ENTRY + sum(array.nbytes for array in arrays)
+
+
+def _stage_key(stage: Stage) -> str:
+    return f"{stage.name}-{content_key(version=stage.version, of=stage.fingerprint())}"
 
 
 def input_key(item: Any) -> str:

@@ -3,17 +3,16 @@
 import functools
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from etils import epath
 
 from rbpasta_jax import settings
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.detection.coco_writer import category_ids
 from rbpasta_jax.inference.boxes import FindBoxes, named
-from rbpasta_jax.inference.cache import Arrays, cached
+from rbpasta_jax.inference.cache import Arrays, Cache, cached
 from rbpasta_jax.inference.open_boxes import (
     EmbedObjects,
     ProposeBoxes,
@@ -32,11 +31,6 @@ from tfds_hicodet.vocabulary import PERSON
 log = logging.getLogger(__name__)
 
 
-class Found(NamedTuple):
-    detections: Detections
-    proposals: Arrays | None  # OWL-ViT's, if it ran
-
-
 class Finder:
     def __init__(
         self,
@@ -44,7 +38,7 @@ class Finder:
         options: settings.Detector,
         threshold: float,
         dtype: Any,
-        cache: epath.Path | None,
+        cache: Cache,
     ) -> None:
         self._wanted, self._options = wanted, options
         self._threshold, self._dtype, self._cache = threshold, dtype, cache
@@ -53,8 +47,7 @@ class Finder:
     @property
     def labels(self) -> list[str]:
         """DETR's config fills the gaps in COCO's ids with names that it never learned, like hat."""
-        labels = list(map(normalise, self.closed.network.labels))
-        learned = category_ids(labels)
+        learned = category_ids(labels := self.closed.labels)
         return [name if index in learned else "n/a" for index, name in enumerate(labels)]
 
     @functools.cached_property
@@ -77,31 +70,29 @@ class Finder:
 
     @functools.cached_property
     def queries(self) -> Queries:
-        return np.concatenate(
-            cached(EmbedObjects(self._options.open), self.open_objects, self._cache or cache_dir())
-        )
+        stage, root = EmbedObjects(self._options.open), self._cache.root or cache_dir()
+        return np.concatenate(cached(stage, self.open_objects, root))
 
     @functools.cached_property
     def _propose(self) -> ProposeBoxes:
         return ProposeBoxes(self._options.open, self.open_objects, self.queries, self._dtype)
 
     def proposals(self, photographs: Sequence[Photograph]) -> list[Arrays]:
-        return cached(self._propose, photographs, self._cache)
+        return self._cache(self._propose, photographs) if photographs else []
 
-    def __call__(self, photographs: Sequence[Photograph], objects: Sequence[str]) -> list[Found]:
-        """Those of `objects`, numbered by it."""
+    def closed_boxes(
+        self, photographs: Sequence[Photograph], objects: Sequence[str]
+    ) -> list[Detections]:
+        """DETR's boxes of `objects`, numbered by it."""
+        return [named(own, objects) for own in self._cache(self.closed, photographs)]
+
+    def with_open_boxes(
+        self, closed: Detections, proposals: Arrays, objects: Sequence[str]
+    ) -> Detections:
         numbers = np.array([objects.index(name) for name in self.open_objects], int)
-        closed = [named(own, objects) for own in cached(self.closed, photographs, self._cache)]
-        if not numbers.size:
-            return [Found(own, None) for own in closed]
-        found = []
-        for own, proposals in zip(closed, self.proposals(photographs), strict=True):
-            more = classify(proposals, self.queries)
-            more = more._replace(objects=numbers[more.objects]).take(more.scores > self._threshold)
-            found.append(
-                Found(Detections(*map(np.concatenate, zip(own, more, strict=True))), proposals)
-            )
-        return found
+        more = classify(proposals, self.queries)
+        more = more._replace(objects=numbers[more.objects]).take(more.scores > self._threshold)
+        return Detections(*map(np.concatenate, zip(closed, more, strict=True)))
 
     def corrected(
         self, scene: Scene, proposals: Arrays, objects: Sequence[str], correction: np.ndarray

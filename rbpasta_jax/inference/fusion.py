@@ -14,7 +14,7 @@ from tfds_hicodet.errors import InputError
 
 Columns = Mapping[str, Float[np.ndarray, " rows"]]  # each factor's log-scores
 Weights = Mapping[str, float]
-RULED = ("parts", "evidence", "contact")  # the factors that a rule reaches
+RULED = ("parts", "evidence")  # the factors that a rule reaches
 EXTERNAL = "external"
 _PULL_TO_DEFAULTS = 50.0  # a few dozen validation hits should not outweigh the defaults
 _LEAST_PROBABILITY = 1e-6

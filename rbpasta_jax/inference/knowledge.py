@@ -10,9 +10,9 @@ from jaxtyping import Float
 from rbpasta_jax.configs import fast
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.inference.cache import cached
-from rbpasta_jax.inference.captions import EmbedPhrases
+from rbpasta_jax.inference.views import EmbedPhrases
 from rbpasta_jax.inference.fusion import Calibration
-from rbpasta_jax.inference.model import Model
+from rbpasta_jax.inference.model import KNOWLEDGE, Model
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.prior import neighbours, phrases, shipped
 from rbpasta_jax.rules.table import table_and_gaps
@@ -26,20 +26,18 @@ CALIBRATION = Calibration(slope=0.68, offset=2.36, threshold=0.25)
 
 
 def built_in_model(
-    find: Sequence[str] = (),
+    vocabulary: Vocabulary,
     rules: PathLike | None = None,
     options: Mapping[str, object] | None = None,
 ) -> Model:
     """`fast` with nothing trained. The rows of `rules` replace the shipped ones."""
     settings = Settings.of(fast.get_config()).changed({"backbone.name": "", "detector.pose": ""})
-    settings, vocabulary = settings.changed(options or {}), phrases.vocabulary_of(find)
-    table, missing = table_and_gaps("body_parts", vocabulary)
+    settings = settings.changed(options or {})
+    table, _ = table_and_gaps("body_parts", vocabulary)
     if rules:
         own, gaps = table_and_gaps(rules, vocabulary)
-        table, missing = np.where(gaps[:, None], table, own), missing & gaps
+        table = np.where(gaps[:, None], table, own)
     embed = embedder(settings, cache_dir())
-    if embed:
-        table = neighbours.with_borrowed_rules(table, missing, vocabulary, embed)
     return informed_model(settings, vocabulary, table, embed, shipped.layout_weights())
 
 
@@ -65,10 +63,17 @@ def informed_model(
     layout: Mapping[str, np.ndarray] | None,
 ) -> Model:
     """With the tables that its factors read."""
-    model, tables = Model(settings, vocabulary, rules, {}), {}
-    if embed:
-        captions = phrases.captions_of(vocabulary)
-        others = sorted({*phrases.captions_of(hico.vocabulary())} - {*captions})
+    names, tables = vocabulary.class_names, {}
+    has_scorer = KNOWLEDGE in settings.fusion.factors
+    if embed and has_scorer:
+        tables["questions"] = _meanings(names, embed)
+        tables["rivals"] = _meanings(phrases.rival_actions(), embed).astype(np.float16)
+        tables["things"] = embed(list(map(phrases.thing_phrase, vocabulary.objects)))
+        things = embed(list(map(phrases.thing_phrase, phrases.rival_things())))
+        tables["rival_things"] = things.astype(np.float16)
+    if embed and "caption" in settings.fusion.factors:
+        captions = phrases.captions_of(names)
+        others = sorted({*phrases.captions_of(hico.vocabulary().class_names)} - {*captions})
         tables["captions"] = embed(captions)
         if others and settings.fusion.other_captions:
             tables["other_captions"] = embed(others).astype(np.float16)
@@ -80,7 +85,12 @@ def informed_model(
         }
         tables |= {f"layout.{name}": array for name, array in layout.items()}
         tables["object_rows"] = np.array([objects.get(name, -1) for name in vocabulary.objects])
-        tables["verb_mixtures"] = neighbours.verb_mixtures(
-            model.grounded_rules, layout["seen"], vocabulary, embed
-        )
-    return dataclasses.replace(model, tables=tables, calibration=CALIBRATION if layout else None)
+        tables["verb_mixtures"] = neighbours.verb_mixtures(layout["seen"], vocabulary, embed)
+    return Model(settings, vocabulary, rules, tables)
+
+
+def _meanings(
+    names: Sequence[phrases.Names], embed: neighbours.Embed
+) -> Float[np.ndarray, "names width"]:
+    """The mean of two wordings is steadier than either."""
+    return embed(phrases.captions_of(names) + phrases.sentences_of(names)).reshape(2, len(names), -1).mean(0)

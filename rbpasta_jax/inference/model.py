@@ -13,8 +13,9 @@ from rbpasta_jax.models.pastanet import PaStaNet
 from rbpasta_jax.models.regions import RegionEncoder
 from rbpasta_jax.prior import network
 from rbpasta_jax.settings import Settings
-from tfds_hicodet import hico
 from tfds_hicodet.vocabulary import Vocabulary
+
+KNOWLEDGE = "knowledge"  # the factor that is the scorer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Model:
     encoder: RegionEncoder | None = None  # without one, the heads see only boxes and poses
     fusion: Mapping[str, float] | None = None  # None for each factor's default weight
     calibration: Calibration | None = None
+    scorer: Mapping[str, float] | None = None  # the weight of each of its terms
+
+    @property
+    def has_views(self) -> bool:
+        return "questions" in self.tables
 
     @property
     def grounded_rules(self) -> Float[np.ndarray, "classes parts"]:
@@ -47,26 +53,22 @@ class Model:
         rows = self.tables["object_rows"][objects]
         return network.layout_logits(self.layout, boxes, self.layout["objects"][rows])
 
-    def verbs_together(
-        self, thing: int
-    ) -> tuple[Int[np.ndarray, " own"], Float[np.ndarray, "own own"]]:
-        """The object's classes whose verbs the prior knows, and P(column | row) among them."""
-        own = np.flatnonzero(self.vocabulary.class_table[:, 1] == thing)
-        verbs = self.tables["verb_mixtures"][own].argmax(1)
-        ours = np.take(self.vocabulary.verbs, self.vocabulary.class_table[own, 0])
-        known = np.take(hico.vocabulary().verbs, verbs) == ours  # not one that only borrows
-        return own[known], self.layout["together"][np.ix_(verbs[known], verbs[known])]
-
     @property
     def threshold(self) -> float:
         return self.calibration.threshold if self.calibration else 0.1
 
+    def probabilities(
+        self, totals: Float[np.ndarray, "*rows"], weights: Weights | None = None
+    ) -> Float[np.ndarray, "*rows"]:
+        if self.calibration:
+            return self.calibration.probabilities(totals)
+        # Many captions share one unit of probability; raising the odds keeps a good score near 1.
+        power = (weights or self.fusion or {}).get("caption", "captions" in self.tables) / 2
+        gain = len(self.vocabulary.classes) ** power
+        product = np.exp(np.minimum(squeezed(totals), 80))
+        return gain * product / (1 + (gain - 1) * product)
+
     def predictions(self, scores: Scores, weights: Weights | None = None) -> Predictions:
         weights = weights or self.fusion or scores.defaults
-        total = log_total(scores.columns, weights)
-        if self.calibration:
-            return scores.unscored._replace(scores=self.calibration.probabilities(total))
-        # Many captions share one unit of probability; raising the odds keeps a good score near 1.
-        gain = len(self.vocabulary.classes) ** (weights.get("caption", 0) / 2)
-        product = np.exp(np.minimum(squeezed(total), 80))
-        return scores.unscored._replace(scores=gain * product / (1 + (gain - 1) * product))
+        totals = log_total(scores.columns, weights)
+        return scores.unscored._replace(scores=self.probabilities(totals, weights))

@@ -49,6 +49,11 @@ def _propose(
     return boxes, vectors.astype(jnp.float16)
 
 
+@functools.lru_cache(1)
+def _network(model: str, dtype: Any, _fingerprint: str) -> owlvit.OwlVit:
+    return on_devices(owlvit.OwlVit(model, dtype))
+
+
 class ProposeBoxes:
     """The boxes likeliest to be any of the objects, each with the vector that classifies it."""
 
@@ -58,16 +63,11 @@ class ProposeBoxes:
         self._model, self._objects, self._queries, self._dtype = model, objects, queries, dtype
 
     def fingerprint(self) -> Any:
-        weights = hub.weights_fingerprint(self._model)
+        weights = hub.weights_fingerprint(hub.model_folder(self._model, option=OPTION))
         return [weights, sorted(self._objects), np.dtype(self._dtype).name]
 
-    @functools.cached_property
-    def _network(self) -> owlvit.OwlVit:
-        hub.model_folder(self._model, option=OPTION)
-        return on_devices(owlvit.OwlVit(self._model, self._dtype))
-
     def __call__(self, photographs: Sequence[Photograph]) -> list[tuple[np.ndarray, np.ndarray]]:
-        network = self._network
+        network = _network(self._model, self._dtype, self.fingerprint()[0])
         found = run_in_batches(
             lambda _, images: _propose(network, images, self._queries),
             lambda index: (

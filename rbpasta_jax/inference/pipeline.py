@@ -1,56 +1,53 @@
 """The one way from photographs to scores. It never sees a label."""
 
-import concurrent.futures
 import copy
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from etils import epath
+from jaxtyping import Float
 
 from rbpasta_jax import cluster, register
 from rbpasta_jax.batching import on_devices
 from rbpasta_jax.data.layout import Regions, region_boxes
 from rbpasta_jax.data.scenes import Scene, build_scene, choose_things
 from rbpasta_jax.data.slots import EMPTY, slot_classes
-from rbpasta_jax.inference import factors  # noqa: F401 (registers them)
+from rbpasta_jax.inference import factors, scorer  # noqa: F401 (registers the factors)
 from rbpasta_jax.inference.boxes import FindPoses, available_pose_model
-from rbpasta_jax.inference.cache import cached
-from rbpasta_jax.inference.captions import EmbedBoxes, view_things
+from rbpasta_jax.inference.cache import Arrays, Cache, cached
+from rbpasta_jax.inference.captions import EmbedBoxes
 from rbpasta_jax.inference.features import DescribeRegions
-from rbpasta_jax.inference.finding import Finder, Found
+from rbpasta_jax.inference.finding import Finder
 from rbpasta_jax.inference.model import Model
 from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.inference.scoring import run_heads
 from rbpasta_jax.inference.triplets import Triplets, list_candidates
+from rbpasta_jax.inference.views import EmbedViews, person_views
 from rbpasta_jax.models.gate import RuleGate
 from tfds_hicodet.records import NO_POSES, Detections, Poses
-from tfds_hicodet.vocabulary import PERSON
+from tfds_hicodet.vocabulary import NO_OBJECT, PERSON
 
 
 class Pipeline:
     """Each network is loaded when it is first needed, which with a full `cache` is never."""
 
     def __init__(self, model: Model, cache: epath.Path | None = None) -> None:
-        self.model, self._cache, options = model, cache, model.settings
+        self.model, self._cache, options = model, Cache(cache), model.settings
         self._dtype = dtype = cluster.compute_dtype(options.model.dtype)
         for name in options.fusion.factors:
             register.factor[name]  # refuses an unknown one before any slow work
-        wanted = sorted({PERSON, *(thing for _, thing in model.vocabulary.class_names)})
-        self.finder = Finder(wanted, options.detector, options.candidates.min_score, dtype, cache)
-        self._ahead: concurrent.futures.Future | None = None
+        self.finder = self._new_finder()
         self._find_poses = FindPoses(options.detector.pose, dtype)
-        self._embed = EmbedBoxes(options.fusion.caption_model, dtype)
+        self._embed = EmbedViews(options.fusion.caption_model, dtype)
 
-    def load_ahead(self) -> None:
-        """Readies the caption model on another core, while the detector loads."""
-        if self.model.settings.fusion.caption_model:
-            blank = Photograph.of(np.zeros((1, 1, 3), np.uint8))
-            pool = concurrent.futures.ThreadPoolExecutor(1)
-            self._ahead = pool.submit(self._embed, [(blank, np.zeros((0, 4), np.float32))])
-            pool.shutdown(wait=False)
+    def _new_finder(self) -> Finder:
+        options, names = self.model.settings, self.model.vocabulary.class_names
+        wanted = sorted({PERSON, *(thing for _, thing in names)} - {NO_OBJECT})
+        least = options.candidates.min_score
+        return Finder(wanted, options.detector, least, self._dtype, self._cache)
 
     def changed(self, **fields: Any) -> Self:
         """With other fields of the model. The stages that they leave alone stay loaded."""
@@ -59,6 +56,15 @@ class Pipeline:
         for field, derived in ("heads", "_heads"), ("encoder", "_describe"), ("rules", "gate"):
             if getattr(model, field) is not getattr(self.model, field):
                 vars(other).pop(derived, None)
+        return other
+
+    def asking(self, model: Model) -> Self:
+        """For another model with the same detector. It shares what this one has loaded and seen."""
+        other = self.changed(**{f.name: getattr(model, f.name) for f in dataclasses.fields(model)})
+        other.finder = other._new_finder()
+        other.finder.closed = self.finder.closed
+        if (name := model.settings.fusion.caption_model) != self.model.settings.fusion.caption_model:
+            other._embed = EmbedViews(name, self._dtype)
         return other
 
     @functools.cached_property
@@ -82,29 +88,66 @@ class Pipeline:
     ) -> list[Scene]:
         """`extra` is for training: boxes to add where the detector missed them."""
         vocabulary, options = self.model.vocabulary, self.model.settings
-        bare = [photo for photo in photographs if photo.detections is None]
-        detected = iter(self.finder(bare, vocabulary.objects) if bare else ())
-        found = [Found(p.detections, None) if p.detections else next(detected) for p in photographs]
-        boxes = [own.clipped(p.size) for (own, _), p in zip(found, photographs, strict=True)]
+        boxes, proposals = self._boxes(photographs, is_training=extra is not None)
         poses = [photo.poses or NO_POSES for photo in photographs]
         unposed = {}
         for index, photo in enumerate(photographs):
             if photo.poses is None and available_pose_model(options.detector.pose):
-                things, _ = choose_things(boxes[index], vocabulary, options.candidates)
-                unposed[index] = photo, things.boxes[things.objects == vocabulary.person]
-        estimated = cached(self._find_poses, list(unposed.values()), self._cache)
+                unposed[index] = photo, self._people(boxes[index])
+        estimated = self._cache(self._find_poses, list(unposed.values()))
         for index, arrays in zip(unposed, estimated, strict=True):
             poses[index] = Poses(*arrays)
         scenes, correction = [], self.model.tables.get("open_correction")
-        for index, (photo, (_, proposals)) in enumerate(zip(photographs, found, strict=True)):
+        for index, photo in enumerate(photographs):
             more = extra[index] if extra else None
             scene = build_scene(
                 photo.size, boxes[index], poses[index], vocabulary, options.candidates, more
             )
-            if proposals and correction is not None:
-                scene = self.finder.corrected(scene, proposals, vocabulary.objects, correction)
+            if index in proposals and correction is not None:
+                own = proposals[index]
+                scene = self.finder.corrected(scene, own, vocabulary.objects, correction)
             scenes.append(scene)
         return scenes
+
+    def _boxes(
+        self, photographs: Sequence[Photograph], *, is_training: bool
+    ) -> tuple[list[Detections], dict[int, Arrays]]:
+        """Also OWL-ViT's proposals, for the photographs that it ran on."""
+        objects, boxes = self.model.vocabulary.objects, [own.detections for own in photographs]
+        bare = {index: own for index, own in enumerate(photographs) if own.detections is None}
+        wanted = bare if bare and self.finder.open_objects else {}
+        for index, own in zip(bare, self.finder.closed_boxes([*bare.values()], objects), strict=True):
+            boxes[index] = own
+        found = [
+            own.take(own.objects < len(objects)).clipped(photo.size)  # a caller may number more
+            for own, photo in zip(cast(list[Detections], boxes), photographs, strict=True)
+        ]
+        if wanted and self.model.has_views and not is_training:
+            views = self._views([(own, self._people(found[i])) for i, own in wanted.items()])
+            names = self.finder.open_objects
+            wanted = {
+                index: own
+                for (index, own), seen in zip(bare.items(), views, strict=True)
+                if scorer.may_involve(self.model, seen, names)
+            }
+        proposals = dict(zip(wanted, self.finder.proposals([*wanted.values()]), strict=True))
+        for index, own in proposals.items():
+            more = self.finder.with_open_boxes(found[index], own, objects)
+            found[index] = more.clipped(photographs[index].size)
+        return found, proposals
+
+    def _people(self, boxes: Detections) -> Float[np.ndarray, "people 4"]:
+        things, _ = choose_things(boxes, self.model.vocabulary, self.model.settings.candidates)
+        return things.boxes[things.objects == self.model.vocabulary.person]
+
+    def _views(
+        self, people: Sequence[tuple[Photograph, Float[np.ndarray, "people 4"]]]
+    ) -> list[Float[np.ndarray, "people width"]]:
+        views = [view for photo, boxes in people for view in person_views(photo, boxes)]
+        vectors = np.zeros((len(views), self.model.tables["questions"].shape[1]), np.float32)
+        for row, (vector,) in zip(vectors, self._cache(self._embed, views), strict=True):
+            row[:] = vector
+        return np.split(vectors, np.cumsum([len(boxes) for _, boxes in people])[:-1])
 
     def features(self, photographs: Sequence[Photograph], scenes: Sequence[Scene]) -> list[Regions]:
         options = self.model.settings
@@ -115,50 +158,47 @@ class Pipeline:
                 Regions(*(np.zeros((*own.shape[:-1], 1), "f2") for own in boxes))
                 for _, boxes in inputs
             ]
-        found = cached(self._describe, inputs, self._cache if is_kept else None)
+        found = self._cache(self._describe, inputs) if is_kept else cached(self._describe, inputs, None)
         return [Regions(*arrays) for arrays in found]
+
+    def judged(
+        self, photographs: Sequence[Photograph], scenes: Mapping[int, Scene]
+    ) -> Triplets | None:
+        """Before the heads and factors; None if there is nobody. `scenes` numbers the images."""
+        seen = [own for own in zip(photographs, scenes.values(), strict=True) if own[1].people]
+        if not (scenes := {image: scene for image, scene in scenes.items() if scene.people}):
+            return None
+        model, (people, candidates) = self.model, list_candidates(scenes)
+        classes = slot_classes(model.vocabulary)[candidates.objects]
+        pairs, slots = np.nonzero(classes != EMPTY)
+        layout = model.layout_logits(candidates.boxes, candidates.objects)
+        triplets = Triplets(
+            model, scenes, people, candidates, pairs, slots, classes[pairs, slots], layout
+        )
+        if model.has_views:
+            views = self._views([(photo, own.things.boxes[: own.people]) for photo, own in seen])
+            triplets = dataclasses.replace(triplets, views=np.concatenate(views))
+        if model.scorer:
+            triplets = dataclasses.replace(triplets, judged=scorer.judge(triplets))
+        return triplets
 
     def triplets(
         self, photographs: Sequence[Photograph], scenes: Mapping[int, Scene]
     ) -> Triplets | None:
-        """With each factor's log-scores; None if there is no pair. `scenes` numbers the images."""
-        photographs = [
-            photo
-            for photo, scene in zip(photographs, scenes.values(), strict=True)
-            if len(scene.pairs)
-        ]
-        scenes = {image: scene for image, scene in scenes.items() if len(scene.pairs)}
-        if not scenes:
+        """As `judged`, with each factor's log-scores."""
+        if not (triplets := self.judged(photographs, scenes)):
             return None
-        candidates, paired = list_candidates(scenes), list(scenes.values())
-        classes = slot_classes(self.model.vocabulary)[candidates.objects]
-        pairs, slots = np.nonzero(classes != EMPTY)
-        layout, logits = self.model.layout_logits(candidates.boxes, candidates.objects), None
-        if self.model.heads:
-            features = self.features(photographs, paired)
-            logits = run_heads(
-                self._heads, self.gate, paired, features, layout.parts if layout else None
-            )
-        vectors = self._vectors(photographs, paired)
-        triplets = Triplets(
-            self.model,
-            scenes,
-            candidates,
-            pairs,
-            slots,
-            classes[pairs, slots],
-            layout,
-            logits,
-            vectors,
-        )
+        seen = [own for own in zip(photographs, scenes.values(), strict=True) if own[1].people]
+        paired = [own for own in seen if len(own[1].pairs)]
+        if self.model.heads and paired:
+            some, theirs = zip(*paired, strict=True)
+            attention = triplets.layout.parts if triplets.layout else None
+            features = self.features(some, theirs)
+            logits = run_heads(self._heads, self.gate, theirs, features, attention)
+            triplets = dataclasses.replace(triplets, logits=logits)
+        if "captions" in self.model.tables:
+            boxes = [(photo, region_boxes(scene).thing) for photo, scene in seen]
+            found = self._cache(EmbedBoxes(self._embed), boxes)
+            vectors = np.concatenate([(own[:1] + own[1:]) / 2 for (own,) in found])
+            triplets = dataclasses.replace(triplets, box_vectors=vectors)
         return triplets.with_factors(self.model.settings.fusion.factors)
-
-    def _vectors(
-        self, photographs: Sequence[Photograph], scenes: Sequence[Scene]
-    ) -> np.ndarray | None:
-        if not self.model.settings.fusion.caption_model:
-            return None
-        if self._ahead:
-            self._ahead.result()
-        new = np.flatnonzero(np.less(self.model.tables.get("object_rows", ()), 0))
-        return view_things(self._embed, [*zip(photographs, scenes, strict=True)], new, self._cache)

@@ -12,7 +12,7 @@ import safetensors.numpy
 from etils import epath
 
 from rbpasta_jax import cluster, migrations
-from rbpasta_jax.inference.captions import OPTION as CAPTION_OPTION
+from rbpasta_jax.inference.views import OPTION as CAPTION_OPTION
 from rbpasta_jax.inference.fusion import Calibration
 from rbpasta_jax.inference.model import Model
 from rbpasta_jax.models.activity2vec import WordVectors

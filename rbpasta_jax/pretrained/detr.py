@@ -37,12 +37,17 @@ TIMM_DEPTHS = {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3)}
 EPSILON = 1e-5
 
 
+def labels_of(source: Source) -> tuple[str, ...]:
+    names = read_config(source, "detr")["id2label"]
+    return tuple(names.get(str(index), str(index)) for index in range(len(names)))
+
+
 class Detr(nnx.Module):
     def __init__(self, source: Source, dtype: DTypeLike):
         config = read_config(source, "detr")
         config.require(dilation=False, position_embedding_type="sine", activation_function="relu")
         weights = open_weights(source, RENAMES, dtype).for_inference()
-        width, names = config["d_model"], config["id2label"]
+        width = config["d_model"]
 
         def transformer(half: str) -> Transformer:
             shape = BlockShape(
@@ -57,7 +62,7 @@ class Detr(nnx.Module):
             return Transformer(weights / half, shape, config[f"{half}_layers"])
 
         trunk = _trunk_config(config)
-        self.labels = tuple(names.get(str(index), str(index)) for index in range(len(names)))
+        self.labels = labels_of(source)
         self.backbone = resnet.ResNet(weights / "backbone", trunk, len(trunk["depths"]))
         self.projection = Linear(
             weights / "input_projection", self.backbone.channels, width, (1, 1)
@@ -67,7 +72,7 @@ class Detr(nnx.Module):
             weights.array("query_position_embeddings.weight", config["num_queries"], width)
         )
         self.norm = LayerNorm(weights / "decoder.layernorm", width, EPSILON)
-        self.classifier = Linear(weights / "class_labels_classifier", width, len(names) + 1)
+        self.classifier = Linear(weights / "class_labels_classifier", width, len(self.labels) + 1)
         self.boxes = BoxHead(weights / "bbox_predictor.layers", width, "relu")
         self.takes_transposed = Frozen(jax.device_put(np.False_))
 

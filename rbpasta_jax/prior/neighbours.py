@@ -1,4 +1,4 @@
-"""How a class that HICO-DET lacks borrows from those that are near it, by name and by rule."""
+"""How a class that HICO-DET lacks borrows from those that are near it, by name."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,14 +8,13 @@ from jaxtyping import Bool, Float
 from scipy.special import softmax
 
 from rbpasta_jax.prior.phrases import captions_of, verb_phrase
-from rbpasta_jax.rules.table import has_rule, load_table
+from rbpasta_jax.rules.table import load_table
 from tfds_hicodet import hico
 from tfds_hicodet.vocabulary import NO_INTERACTION, Vocabulary
 
 Embed = Callable[[Sequence[str]], Float[np.ndarray, "phrases width"]]
 Table = Float[np.ndarray, "classes parts"]
 _TEMPERATURE = 0.1  # of a sum of two cosines
-_RULE_WEIGHT = 0.3  # for each unit of difference in one part's weight
 _NAMES_SHOWN = 10
 
 log = logging.getLogger(__name__)
@@ -41,10 +40,7 @@ def with_borrowed_rules(
 
 
 def verb_mixtures(
-    rules: Table,
-    seen: Bool[np.ndarray, "objects verbs"],
-    vocabulary: Vocabulary,
-    embed: Embed | None,
+    seen: Bool[np.ndarray, "objects verbs"], vocabulary: Vocabulary, embed: Embed | None
 ) -> Float[np.ndarray, "classes verbs"]:
     """Each class as the layout prior's verbs: its own if the prior has `seen` it."""
     known = hico.vocabulary()
@@ -53,10 +49,7 @@ def verb_mixtures(
     own = np.array([taught.get(verb, -1) for verb, _ in vocabulary.class_names])
     mixtures, rows = one_hot[own], np.flatnonzero(own < 0)
     if rows.size:
-        theirs = load_table("body_parts", known)
-        distances = np.stack([np.abs(rule - theirs).sum(1) for rule in rules[rows]])
         likeness = _likeness(vocabulary, rows, embed) - 1e3 * ~seen[objects, verbs]
-        likeness -= _RULE_WEIGHT * has_rule(rules[rows])[:, None] * distances
         mixtures[rows] = softmax(likeness / _TEMPERATURE, 1) @ one_hot[verbs]
     return mixtures
 
@@ -79,7 +72,7 @@ def _likeness(
         return ours @ theirs.T
 
     return (
-        cosines(captions_of)
+        cosines(lambda own: captions_of(own.class_names))
         + cosines(lambda own: [verb_phrase(v) for v, _ in own.class_names])
         - idle
     )

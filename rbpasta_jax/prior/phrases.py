@@ -1,20 +1,27 @@
-"""Classes as phrases: those that users type, and those that SigLIP reads."""
+"""Classes as the phrases that SigLIP reads, and the fixed phrases that compete with them."""
 
+import pathlib
 from collections.abc import Sequence
 
 from tfds_hicodet import hico
-from tfds_hicodet.errors import InputError
-from tfds_hicodet.names import normalise
+from tfds_hicodet.phrases import continuous
 from tfds_hicodet.vocabulary import NO_INTERACTION, PERSON, Vocabulary
 
 MOST_CLASSES = 10_000
-_ARTICLES = ("a", "an", "the")
-_PARTICLES = "at by down from in inside into off on onto out over through to under up with"
+Names = tuple[str, str]  # a verb and an object
 
 
-def captions_of(vocabulary: Vocabulary) -> list[str]:
+def captions_of(names: Sequence[Names]) -> list[str]:
+    """Such as "person ride horse"."""
+    return [f"{verb_phrase(verb)} {thing}".replace("_", " ").strip() for verb, thing in names]
+
+
+def sentences_of(names: Sequence[Names]) -> list[str]:
+    """Such as "a person riding horse"."""
+    words = (caption.split()[1:] for caption in captions_of(names))
     return [
-        f"{verb_phrase(verb)} {thing.replace('_', ' ')}" for verb, thing in vocabulary.class_names
+        " ".join(["a person", verb if verb == "and" else continuous(verb), *rest])
+        for verb, *rest in words
     ]
 
 
@@ -22,33 +29,39 @@ def verb_phrase(verb: str) -> str:
     return f"{PERSON} {'and' if verb == NO_INTERACTION else verb}".replace("_", " ")
 
 
+def thing_phrase(thing: str) -> str:
+    return f"{PERSON} with {thing}".replace("_", " ")
+
+
+def hico_interactions() -> list[Names]:
+    return [names for names in hico.vocabulary().class_names if names[0] != NO_INTERACTION]
+
+
+def rival_actions() -> list[Names]:
+    """HICO-DET's interactions, then everyday actions that it lacks."""
+    everyday = (line.partition(" ")[::2] for line in _lines("actions.txt"))
+    return [*hico_interactions(), *everyday]
+
+
+def rival_things() -> list[str]:
+    return [*(name for name in hico.vocabulary().objects if name != PERSON), *_lines("things.txt")]
+
+
 def known_phrases() -> list[str]:
-    """Those of HICO-DET, whose vectors ship with the package."""
-    return captions_of(hico.vocabulary()) + list(map(verb_phrase, hico.vocabulary().verbs))
+    """Those whose vectors ship with the package."""
+    known = hico.vocabulary()
+    names = [*known.class_names, *rival_actions()]
+    phrases = captions_of(names) + sentences_of(names) + list(map(verb_phrase, known.verbs))
+    return list(dict.fromkeys(phrases + list(map(thing_phrase, rival_things()))))
 
 
-def read_phrase(phrase: str) -> tuple[str, str]:
-    """Two words are read as they are. Of more, the verb is the first, with any particles."""
-    words = phrase.split()
-    if len(words) > 2:
-        words = [words[0], *(word for word in words[1:] if word.lower() not in _ARTICLES)]
-    end = 1
-    while end < len(words) - 1 and words[end].lower() in _PARTICLES.split():
-        end += 1
-    verb, thing = normalise(" ".join(words[:end])), normalise(" ".join(words[end:]))
-    if not (verb and thing):
-        raise InputError(
-            f"{phrase[:100]!r} is not a verb, a space and an object, as in 'ride horse'."
-        )
-    return verb, thing
-
-
-def vocabulary_of(phrases: Sequence[str]) -> Vocabulary:
-    """Without any, HICO-DET's interactions."""
-    if len(phrases) > MOST_CLASSES:
-        raise InputError(f"at most {MOST_CLASSES:,} interactions can be looked for at once.")
-    names = list(dict.fromkeys(map(read_phrase, phrases)))
-    names = names or [name for name in hico.vocabulary().class_names if name[0] != NO_INTERACTION]
+def vocabulary_of(names: Sequence[Names], first_objects: Sequence[str] = (PERSON,)) -> Vocabulary:
+    names = list(dict.fromkeys(names))
     verbs = {verb: i for i, verb in enumerate(dict.fromkeys(verb for verb, _ in names))}
-    objects = {o: i for i, o in enumerate(dict.fromkeys([PERSON, *(thing for _, thing in names)]))}
+    things = dict.fromkeys([*first_objects, *(thing for _, thing in names)])
+    objects = {thing: i for i, thing in enumerate(things)}
     return Vocabulary(tuple(verbs), tuple(objects), tuple((verbs[v], objects[o]) for v, o in names))
+
+
+def _lines(name: str) -> list[str]:
+    return pathlib.Path(__file__).with_name(name).read_text().splitlines()

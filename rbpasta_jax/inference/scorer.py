@@ -1,0 +1,1 @@
+def may_involve(*a): return True
