@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks import peer
-from rbpasta_jax.pretrained.cpu import tune_cpu
 from tfds_hicodet import images
 
 SIZES = {  # width, height
@@ -25,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    tune_cpu()
     paths = peer.photographs(arguments.data)[: arguments.images]
     results = {name: _measure(name, paths, arguments.dtype) for name in arguments.backbones}
     return {**results[arguments.backbones[0]], "dtype": arguments.dtype, "backbones": results}

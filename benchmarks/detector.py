@@ -9,7 +9,6 @@ import numpy as np
 import tqdm
 
 from benchmarks import peer
-from rbpasta_jax.pretrained.cpu import tune_cpu
 from tfds_hicodet import images
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.formats.coco_results import read_detections
@@ -28,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    tune_cpu()
     from rbpasta_jax.detection.detector import Detector  # not in the peer's process
 
     paths = peer.photographs(arguments.data)

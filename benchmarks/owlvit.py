@@ -9,7 +9,6 @@ from PIL import Image
 from scipy.special import expit
 
 from benchmarks import peer
-from rbpasta_jax.pretrained.cpu import tune_cpu
 from tfds_hicodet import images
 from tfds_hicodet.boxes import iou
 
@@ -23,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    tune_cpu()
     from rbpasta_jax.pretrained import compiling, owlvit  # not in the peer's process
 
     paths = peer.photographs(arguments.data)[: arguments.images]

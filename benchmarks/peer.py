@@ -1,6 +1,7 @@
 """Times our code and transformers in turns on the same photographs.
 
 transformers runs in a process of its own, with its default settings and its own peak memory.
+Neither side calls `tune_cpu`, as a user's program does not: it would speed up both.
 """
 
 import argparse
@@ -43,7 +44,7 @@ def photographs(data: pathlib.Path) -> list[pathlib.Path]:
 
 def time_beside(
     ours: Work, paths: Sequence[pathlib.Path], build_peer: Callable[..., Work], *options: Any
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Median seconds for an image; the peer's only with the parity extra.
 
     Processor seconds, summed over threads, are the ones to trust on a busy machine.
@@ -54,7 +55,7 @@ def time_beside(
             times.append(timed(ours, path))
             if importlib.util.find_spec("transformers"):
                 peer_times.append(pool.submit(_time_peer, build_peer, options, path).result())
-    result = {}
+    result: dict[str, Any] = {"allocator": "untuned on both sides"}
     for clock in Time._fields:
         result[f"{clock}_per_image"] = median = _median(times, clock)
         if peer_times:

@@ -9,7 +9,6 @@ from typing import Any
 from benchmarks import peer
 from benchmarks.commands import time_command
 from benchmarks.detector import in_transformers
-from rbpasta_jax.pretrained.cpu import tune_cpu
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    tune_cpu()
     from rbpasta_jax import Predictor  # not in the peer's process
 
     paths = peer.photographs(arguments.data)[: arguments.images]
     predictor = Predictor(arguments.workdir, pose="")
     predictor(paths)  # compiles each shape
-    result: dict[str, Any] = peer.time_beside(predictor, paths, in_transformers, 800)
+    result = peer.time_beside(predictor, paths, in_transformers, 800)
     with tempfile.TemporaryDirectory() as folder:
         words = ["predict", paths[0], "--pose=", f"--output={pathlib.Path(folder)}"]
         words += [f"--workdir={arguments.workdir}"] * bool(arguments.workdir)
