@@ -34,10 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def load_predictor(arguments: argparse.Namespace, **options: Any) -> "Predictor":
     tune_cpu()
     from rbpasta_jax.configuration import load_config  # JAX loads after the quick checks
+    from rbpasta_jax.data.folders import keep_compiled
     from rbpasta_jax.inference.predictor import Predictor
 
     if arguments.config:
         load_config(arguments.config)
+    keep_compiled()  # not in the run's own cache, which belongs to the machine that trained it
     return Predictor(
         arguments.workdir, **{key: getattr(arguments, key) for key in _KEYS}, **options
     )
