@@ -66,7 +66,10 @@ class Labeller:
         soft_matches: bool,
         class_rules: Float[np.ndarray, "classes parts"] | None,
         image_rules: Mapping[tuple[str, int], Float[np.ndarray, " parts"]],
+        is_sample: bool = True,
     ) -> None:
+        """`is_sample` says that a withheld row may be of a class that training shows."""
+        self._is_sample = is_sample
         verbs, self._class_objects = np.array(vocabulary.classes).T
         self._slots, self._soft_matches = slot_classes(vocabulary), soft_matches
         self._is_idle = np.array(vocabulary.verbs)[verbs] == NO_INTERACTION
@@ -93,7 +96,8 @@ class Labeller:
         slots = self._slots[scene.things.objects[scene.pairs[:, 1]]]
         in_slot = slots[..., None] == truth.classes
         classes = (in_slot & shown[:, None]).any(-1)
-        unknown = ((slots[..., None] == withheld.classes) & hidden[:, None]).any(-1) & ~classes
+        # A withheld row may have any verb. To spare only its own would say that the rest are false.
+        unknown = hidden.any(1, keepdims=True) & self._is_sample & ~classes
         known = (slots != EMPTY) & self._is_known[slots] & ~unknown
         weights = known * np.where(classes, self._positive_weights[slots], 1)
         interacts = shown.any(1)

@@ -10,16 +10,17 @@ from rbpasta_jax.data.scenes import MATCH_IOU, suppress
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.settings import Data
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.records import Detections, Pairs, Record
+from tfds_hicodet.records import Detections, Pairs, Record, pairs_without_states
 from tfds_hicodet.vocabulary import Vocabulary
 
 
 class Labels(NamedTuple):
     pairs: dict[int, Pairs]  # of each training image
-    withheld: dict[int, Pairs]  # only so that no candidate on them is taught as a negative
+    withheld: dict[int, Pairs]  # without verbs; only so that no candidate on them is a negative
     class_counts: Int[np.ndarray, " classes"]
     has_states: bool
-    withholds: bool
+    unseen: Sequence[int]  # the classes that are withheld whole
+    is_sample: bool  # whether pairs of the other classes are withheld too
     validation: list[int]
     validation_truth: Truth
 
@@ -45,13 +46,21 @@ def read_labels(
     validation = np.flatnonzero(held_out).tolist()
     return Labels(
         pairs,
-        withheld,
+        {image: _without_verbs(own, vocabulary) for image, own in withheld.items()},
         np.bincount(truth.classes[visible], minlength=len(vocabulary.classes)),
         any(own.has_states.any() for own in pairs.values()),
-        bool(unseen or data.pairs_per_verb),
+        unseen,
+        bool(data.pairs_per_verb),
         validation,
         Truth.from_records([records[i] for i in validation], vocabulary).without(unseen),
     )
+
+
+def _without_verbs(pairs: Pairs, vocabulary: Vocabulary) -> Pairs:
+    """Each row keeps its boxes and its object, for which the object's first class stands."""
+    objects = vocabulary.class_table[:, 1]
+    first = (objects[pairs.classes, None] == objects).argmax(1)
+    return pairs_without_states(pairs.human_boxes, pairs.object_boxes, first, vocabulary)
 
 
 def labelled_boxes(pairs: Pairs, vocabulary: Vocabulary) -> Detections:

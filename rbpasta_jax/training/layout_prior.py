@@ -20,8 +20,9 @@ from tfds_hicodet.records import Pairs
 from tfds_hicodet.states import settle_idle
 from tfds_hicodet.vocabulary import NO_INTERACTION
 
-VERSION = 2  # raise it with any change to what is learned
+VERSION = 3  # raise it with any change to what is learned
 _EPOCHS, _BATCH, _RATE = 20, 512, 3e-3
+_LEAST_STEPS = 200  # few pairs would otherwise leave the weights nearly as they begin
 _DOUBT = 5  # pairs, so that one coincidence does not join two verbs
 _JITTER = 0.06  # of a box's side, as a detector's boxes are off
 _UNNAMED_SHARE = 0.3  # of the pairs hide their object, which teaches the row for unknown ones
@@ -51,7 +52,7 @@ def train_layout_prior(images: Iterable[tuple[Pairs, Pairs]]) -> dict[str, np.nd
     for name, target in examples.targets._asdict().items():
         weights[name] = np.zeros((WIDTH, target.shape[1]))
         weights[f"{name}_bias"] = np.full(target.shape[1], -2.0)
-    steps = _EPOCHS * max(len(examples.objects) // _BATCH, 1)
+    steps = max(_EPOCHS * (len(examples.objects) // _BATCH), _LEAST_STEPS)
     batches = rng.integers(len(examples.objects), size=(steps, _BATCH), dtype=np.int32)
     trained = jax.device_get(_fit(weights, examples, seen, batches))
     holds = examples.targets.verbs.astype(np.float32)

@@ -7,11 +7,18 @@ import pytest
 
 from rbpasta_jax import run
 from rbpasta_jax.data.demo import write_demo
+from rbpasta_jax.data.scenes import build_scene
+from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.prior import shipped
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.training import prior as priors
 from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.labels import labelled_boxes
 from rbpasta_jax.training.scoring import measure, score
 from tests.stand_ins import edit_json
+from tfds_hicodet import hico
+from tfds_hicodet.records import NO_DETECTIONS, NO_POSES, pairs_without_states
+from tfds_hicodet.vocabulary import Vocabulary
 
 
 @pytest.fixture
@@ -74,7 +81,56 @@ def test_validation_has_no_true_box_and_no_withheld_class(tiny_config, source, u
     assert counted and not counted & set(experiment.unseen)
 
 
-def test_on_hico_det_the_prior_learns_anew_from_visible_labels_only(tiny_config, unseen, tmp_path):
+@pytest.mark.parametrize(("is_sample", "weights"), [(True, [1, 0, 0]), (False, [1, 1, 1])])
+def test_the_targets_do_not_tell_which_verb_is_withheld(tiny_config, is_sample, weights):
+    vocabulary = Vocabulary(("hold", "kick", "hug"), ("person", "ball"), ((0, 1), (1, 1), (2, 1)))
+    boxes = np.array([[[0.0, 0, 50, 100]], [[40, 40, 60, 60]]])
+    shown, *hidden = (pairs_without_states(*boxes, np.array([i]), vocabulary) for i in range(3))
+    candidates, true = Settings.of(tiny_config()).candidates, labelled_boxes(shown, vocabulary)
+    scene = build_scene((100, 100), NO_DETECTIONS, NO_POSES, vocabulary, candidates, true)
+    off = dict.fromkeys(("has_states", "weigh_rare_classes", "soft_matches"), False)
+    labeller = Labeller(
+        vocabulary, np.ones(3, int), class_rules=None, image_rules={}, is_sample=is_sample, **off
+    )
+    for withheld in hidden:
+        assert labeller("a.jpg", scene, shown, withheld).class_weights.tolist() == [weights]
+
+
+def test_withheld_pairs_keep_no_verb_and_no_state(tiny_config):
+    experiment = Experiment(Settings.of(tiny_config("data.pairs_per_verb=3")))
+    withheld = experiment.labels.withheld.values()
+    classes = np.unique(np.concatenate([own.classes for own in withheld]))
+    objects = experiment.dataset.vocabulary.class_table[classes, 1]
+    assert len(classes) == len(set(objects)) > 0
+    assert not any(own.states.any() or own.active_parts.any() for own in withheld)
+
+
+@pytest.mark.parametrize("side", [0, 1], ids=["verb", "object"])
+def test_outside_hico_det_a_withheld_verb_or_object_is_new_to_the_prior(
+    tiny_config, tmp_path, side
+):
+    def model(*overrides):
+        config = tiny_config("fusion.factors=('layout', 'parts')", *overrides)
+        return Experiment(Settings.of(config)).untrained.model
+
+    whole, name = model(), ("hold", "sports_ball")[side]
+    names = whole.vocabulary.class_names
+    hidden = [index for index, own in enumerate(names) if own[side] == name]
+    (tmp_path / "unseen.txt").write_text("\n".join(" ".join(names[index]) for index in hidden))
+    cut = model(f"data.unseen={tmp_path / 'unseen.txt'}")
+    if side == 0:
+        verb = hico.vocabulary().verbs.index(name)
+        assert whole.tables["verb_mixtures"][hidden, verb].all()
+        assert not cut.tables["verb_mixtures"][:, verb].any()
+        assert not cut.layout["verbs"][:, verb].any() and cut.layout["verbs"].any()
+    else:
+        thing = whole.vocabulary.objects.index(name)
+        assert whole.tables["object_rows"][thing] >= 0 > cut.tables["object_rows"][thing]
+
+
+def test_on_hico_det_the_prior_learns_anew_from_visible_labels_only(
+    tiny_config, unseen, tmp_path, caplog, monkeypatch
+):
     write_demo(source := tmp_path / "source", train_images=20, test_images=2)
     path, factors = source / "instances_train.json", "fusion.factors=('layout', 'parts')"
 
@@ -82,9 +138,9 @@ def test_on_hico_det_the_prior_learns_anew_from_visible_labels_only(tiny_config,
         return Experiment(Settings.of(tiny_config(f"data.source={source}", factors, *overrides)))
 
     def prior(*overrides):
-        return experiment(*overrides).untrained.model.tables["layout.verbs"].tobytes()
+        return experiment(*overrides).untrained.model.tables["layout.hidden"].tobytes()
 
-    original = shipped.layout_weights()["verbs"].tobytes()
+    original = shipped.layout_weights()["hidden"].tobytes()
     assert prior(unseen) == original  # other photographs are not those that it has seen
 
     for own in [*source.glob("*_train.json"), *source.glob("images/train/*")]:
@@ -94,7 +150,11 @@ def test_on_hico_det_the_prior_learns_anew_from_visible_labels_only(tiny_config,
             own.rename(own.with_name(own.name.replace("synthetic_train_", "HICO_train2015_")))
     content = json.loads(path.read_text())
     assert prior("data.validation_share=0") == original
+    assert "prior" not in caplog.text
+    assert prior() == original and "too few to train a layout prior" in caplog.text
     visible = prior(unseen)
+    assert "another is trained on the" in caplog.text
+    monkeypatch.setattr(priors, "_MOST_OF_HICO", 20)
     assert len({original, visible, prior()}) == 3
 
     first = experiment(unseen)
