@@ -3,16 +3,18 @@
 Nothing else knows of the earlier formats.
 """
 
+import contextlib
+import inspect
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 from jaxtyping import Int
 
-from rbpasta_jax import cluster
+from rbpasta_jax import cluster, register
 from rbpasta_jax.configs import fast
 from rbpasta_jax.content import content_key
 from rbpasta_jax.pretrained.hub import weights_fingerprint
@@ -46,6 +48,10 @@ _ADDED: dict[int, dict[str, Any]] = {
 _RETUNED = (  # where `fast` had other values before format 3
     *("model.part_width", "model.attention_width", "model.rivals"),
     *("rules.evidence", "rules.supervise", "train.learning_rate"),
+)
+_UNRECORDED = (  # by run.json before format 4, so a run that goes on is trusted with them
+    *("registered ", "precision", "language model"),
+    *("fusion.", "rules.ground", "caption model"),
 )
 _FIRST_SIGLIP = "google/siglip-base-patch16-224"
 _UNUSED_BY_A_MODEL = {
@@ -134,13 +140,32 @@ def pose_model(stored: dict[str, Any] | None, settings: Settings, dataset: Datas
 def identity(
     stored: dict[str, Any] | None, today: dict[str, Any], settings: Settings, dataset: Dataset
 ) -> dict[str, Any] | None:
-    """Of a run. Before format 3, one hash stood for the data, the detector and the poses."""
-    if not stored or stored["format_version"] >= 3:
+    """Of a run, as it would be recorded today."""
+    if not stored or stored["format_version"] >= 4:
         return stored
-    keys = _chained_keys(settings, dataset)
-    same = {key: today[key] for key in ("training data", "detector", "poses", "prior")}
-    same = same if stored.get("training data") in keys else dict.fromkeys(same)
-    return _added_since(stored) | stored | same | {"format_version": 3, "pose model": None}
+    upgraded = _added_since(stored) | {k: v for k, v in today.items() if k.startswith(_UNRECORDED)}
+    upgraded |= stored | {"format_version": 4}
+    if stored["format_version"] < 3:  # one hash stood for the data, the detector and the poses
+        same = {key: today[key] for key in ("training data", "detector", "poses", "prior")}
+        is_same = stored.get("training data") in _chained_keys(settings, dataset)
+        return upgraded | (same if is_same else dict.fromkeys(same)) | {"pose model": None}
+    piece = register.detector[settings.detector.kind]
+    if piece.code and stored.get("detector"):  # which began with its definition, not a hash
+        definition = settings.detector.kind
+        with contextlib.suppress(OSError, TypeError):
+            definition = inspect.getsource(piece.make)
+        if stored["detector"][0] == definition:
+            upgraded["detector"] = [piece.code, *stored["detector"][1:]]
+    return upgraded
+
+
+def with_pieces(stored: dict[str, Any], today: Mapping[str, Any]) -> dict[str, Any]:
+    """An earlier run.json gains the user's pieces as they are now, so that later edits are seen.
+
+    It keeps its version, which tells the recipe that the run began with.
+    """
+    pieces = {key: value for key, value in today.items() if key.startswith("registered ")}
+    return stored | {key: value for key, value in pieces.items() if key not in stored}
 
 
 def _added_since(stored: dict[str, Any] | None) -> dict[str, Any]:

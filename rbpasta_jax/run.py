@@ -54,7 +54,7 @@ def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) 
     if report:
         logging.getLogger(__name__).info(audit_text(experiment.dataset))
     external = read_external(experiment)
-    experiment.claim(folder, experiment.identity())
+    experiment.claim(folder)
     model, results = assess(experiment, *experiment.train(folder), external, report=report)
     if cluster.is_writer():
         if experiment.train_split.has_poses:  # so it can use poses, whatever the test split had

@@ -17,7 +17,6 @@ from rbpasta_jax import cluster, run
 from rbpasta_jax.content import content_key
 from rbpasta_jax.evaluation.bootstrap import resample
 from rbpasta_jax.migrations import read_record
-from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.reporting import study_summary, study_tables
 from rbpasta_jax.reporting.report import study_report
 from rbpasta_jax.reporting.study_summary import Run, Runs, summarise
@@ -25,9 +24,10 @@ from rbpasta_jax.rules.table import PAPER_FILES, has_rule
 from rbpasta_jax.settings import Rules, Settings
 from rbpasta_jax.training import workdir
 from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.identity import Step
 from rbpasta_jax.training.inputs import Inputs
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import parse_json, read_bytes, write_atomically
+from tfds_hicodet.files import parse_json, write_atomically
 
 BASELINE = "none"
 FORMAT_VERSION = 2
@@ -73,14 +73,21 @@ def run_study(
     arms: Mapping[str, Settings],
     folder: epath.PathLike,
     seed_count: int = 5,
-    cuts: Sequence[int] = (0,),
+    cuts: Sequence[int] | None = None,
 ) -> dict[str, Any]:
     """Compares each arm with the first, and returns the content of study.json.
 
-    A cut is a number of training pairs a verb; 0 is all.
+    A cut is a number of training pairs a verb; 0 is all. Without cuts, each arm has its own.
+    Each arm's seeds count from its own.
     """
     folder, inputs, first = workdir.absolute(folder), Inputs(), next(iter(arms.values()))
-    seeds, cuts = list(range(first.seed, first.seed + seed_count)), list(dict.fromkeys(cuts))
+    if cuts and len({arm.data.pairs_per_verb for arm in arms.values()}) > 1:
+        raise InputError(
+            "--pairs-per-verb would replace an arm's own data.pairs_per_verb. Give one of the two."
+        )
+    seeds = list(range(first.seed, first.seed + seed_count))
+    changes = {cut: {"data.pairs_per_verb": cut} for cut in cuts or ()}
+    changes = changes or {first.data.pairs_per_verb: {}}
     vocabulary, tables = inputs.dataset_of(first.data).vocabulary, {}
     for name, arm in arms.items():
         if inputs.dataset_of(arm.data).vocabulary.class_names != vocabulary.class_names:
@@ -91,11 +98,11 @@ def run_study(
                 f"{name} has no rule for any class of this dataset, so it would equal {BASELINE}."
                 " Fill in the table, or choose another with --rules."
             )
-    runs: Runs = {cut: {name: {} for name in arms} for cut in cuts}
-    plan = list(itertools.product(cuts, seeds, arms))
+    runs: Runs = {cut: {name: {} for name in arms} for cut in changes}
+    plan = list(itertools.product(changes, seeds, arms))
     # One run also writes a report of its own, which gives the study its gallery.
     whole = [name for name, arm in arms.items() if name == arm.rules.table != BASELINE]
-    shown = (cuts[0], seeds[0], whole[0] if whole else list(arms)[-1])
+    shown = (*plan[0][:2], whole[0] if whole else list(arms)[-1])
     with workdir.exclusive(folder):
         workdir.refuse_others_files(folder, _SUMMARY, _OUTPUTS)
         if (folder / _SUMMARY).exists():  # refuses one that is not ours
@@ -107,16 +114,13 @@ def run_study(
             (own for own in records if own["format_version"] == workdir.FORMAT_VERSION), None
         )
         for number, (cut, seed, name) in enumerate(plan, start=1):
-            log.info("Run %d of %d: %s, seed %d, %s.", number, len(plan), name, seed,
-                     study_tables.cut_name(cut))  # fmt: skip
-            own = arms[name].changed({"seed": seed, "data.pairs_per_verb": cut})
-            experiment = Experiment(own, inputs, stored)
-            # Named by content: an edited table or setting gets new runs, and the old ones stay.
-            tag = f"cut{cut}-seed{seed}-{content_key(**experiment.identity())[:10]}"
-            shared = content_key(**experiment.identity(with_rules=False))[:10]
-            experiment.pretraining = folder / "first-stage" / f"cut{cut}-seed{seed}-{shared}"
+            own = arms[name].changed(changes[cut] | {"seed": arms[name].seed + seed - first.seed})
+            log.info("Run %d of %d: %s, seed %d, %s.", number, len(plan), name, own.seed,
+                     study_tables.cut_name(own.data.pairs_per_verb))  # fmt: skip
+            experiment = Experiment(own, inputs, stored, first_stages=folder / "first-stage")
             label = re.sub(r"[^\w-]+", "-", os.path.basename(name))[-40:]
-            place = f"{_RUNS}/{label}-{tag}"
+            # Named by content: an edited table, piece or setting gets new runs, and the old stay.
+            place = f"{_RUNS}/{label}-{experiment.identity.name(Step.WEIGHTS)}"
             if report := (cut, seed, name) == shown:
                 gallery_run = place
             runs[cut][name][place] = _finish(experiment, folder / place, report)
@@ -134,17 +138,8 @@ def run_study(
 
 def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> Run:
     """Computed now, unless it was from the very same inputs."""
-    options, marker = experiment.settings, folder / _FINISHED
-    external, captions = options.fusion.external, options.fusion.caption_model
-    inputs = content_key(
-        format_version=FORMAT_VERSION,
-        training=experiment.identity(),
-        test=experiment.dataset.fingerprint("test"),
-        scoring=[options.fusion, options.rules.ground, options.detector, options.model.dtype],
-        captions=captions and weights_fingerprint(captions),
-        report=report,
-        external=external and hashlib.sha256(read_bytes(external)).hexdigest(),
-    )
+    marker = folder / _FINISHED
+    inputs = content_key(run=experiment.identity.key(Step.RESULTS), report=report)
     pairs, draws = len(experiment.labels.validation_truth.classes), folder / _RESAMPLED
     # The marker holds the metrics too, so that nothing can change one without the other.
     if marker.exists() and draws.exists():

@@ -42,16 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
     workdir = arguments.workdir or f"runs/{pathlib.Path(arguments.config).stem}-study"
-    cuts = arguments.pairs_per_verb or [config.data.pairs_per_verb]
+    cuts = arguments.pairs_per_verb
     if not 1 <= arguments.seeds <= MAX_SEEDS:
         raise InputError(f"--seeds cannot be {arguments.seeds}. Give 1 to {MAX_SEEDS}.")
-    if min(cuts) < 0:
+    if cuts and min(cuts) < 0:
         raise InputError(f"--pairs-per-verb cannot be {min(cuts)}. Give 0 for all pairs, or more.")
     if arguments.compare and arguments.rules:
         raise InputError("give --rules or --compare. To compare a table, use rules.table=FILE.")
     arms = {"as configured": Settings.of(config)}
     for name in arguments.compare or ():
         options = [f"--config.{option}" for option in re.split(r"\s+(?=[\w.]+=)", name.strip())]
+        if cuts and any(option.startswith("--config.data.pairs_per_verb") for option in options):
+            raise InputError(f"--pairs-per-verb would undo {name!r}. Give one of the two.")
         arms[name] = Settings.of(load_config(arguments.config, [*arguments.overrides, *options]))
     # Imported only now, so that a mistyped option is reported at once.
     from rbpasta_jax import cluster, study

@@ -11,7 +11,6 @@ from flax import nnx
 
 from rbpasta_jax import cluster, migrations, register
 from rbpasta_jax.configs import default
-from rbpasta_jax.content import content_key
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.targets import Labeller
@@ -22,20 +21,15 @@ from rbpasta_jax.inference.boxes import available_pose_model
 from rbpasta_jax.inference.cache import input_key
 from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.models.gate import shuffle_rows
-from rbpasta_jax.models.network import (
-    Network,
-    backbone_fingerprint,
-    new_heads,
-    word_vectors,
-)
+from rbpasta_jax.models.network import Network, new_heads, word_vectors
 from rbpasta_jax.models.weights import named_arrays
-from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
-from rbpasta_jax.prior import shipped
+from rbpasta_jax.pretrained.hub import model_folder
 from rbpasta_jax.prior.neighbours import with_borrowed_rules
 from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import preemption, workdir
 from rbpasta_jax.training.batches import Batches
 from rbpasta_jax.training.checkpoints import History
+from rbpasta_jax.training.identity import SCORE_IN_LOSS, Identity, Step
 from rbpasta_jax.training.inputs import Inputs
 from rbpasta_jax.training.labels import read_labels
 from rbpasta_jax.training.loop import Phase, train_phase
@@ -61,9 +55,16 @@ class Experiment:
     """Construction reads and checks the inputs; the slow work waits until it is needed."""
 
     def __init__(
-        self, settings: Settings, inputs: Inputs | None = None, stored: dict[str, Any] | None = None
+        self,
+        settings: Settings,
+        inputs: Inputs | None = None,
+        stored: dict[str, Any] | None = None,
+        first_stages: epath.Path | None = None,
     ) -> None:
-        """`stored` is the identity of the run that this one goes on with."""
+        """`stored` is the record of the run that this one goes on with.
+
+        The runs of a study keep their first stages in `first_stages`, and share what they can.
+        """
         inputs, settings = inputs or Inputs(), migrations.as_started(settings, stored)
         data, rules = settings.data, settings.rules
         self.dataset = inputs.dataset_of(data)
@@ -109,39 +110,17 @@ class Experiment:
         counts = migrations.counts_for_scarcity(self.labels.class_counts, vocabulary, stored)
         words = word_vectors(settings.model.language, vocabulary)
         self._heads = new_heads(settings, vocabulary, counts, encoder, words)
-        self._inputs = inputs
-        # All that may decide the candidates and their features, so that a new option is included.
-        later = ("seed", "rules.", "train.", "model.")
-        options = [item for item in settings.flat().items() if not item[0].startswith(later)]
-        self._seen = shown, options, settings.model.dtype
-        self.settings, shared = settings, settings.train.pretrain_dir
-        self.pretraining = workdir.absolute(shared) if shared else None
+        self.settings, self._inputs, self._first_stages = settings, inputs, first_stages
         self.untrained = Pipeline(dataclasses.replace(model, encoder=encoder), cache)
+        self.identity = Identity(self.untrained, self.dataset, self.unseen, self._image_rules)
 
-    def identity(self, *, with_rules: bool = True) -> dict[str, Any]:
-        """Everything that shapes the trained weights."""
-        model, split, pose = self.untrained.model, self.train_split, self.settings.detector.pose
-        image_rules = sorted((*key, rule.tolist()) for key, rule in self._image_rules.items())
-        identity = {
-            "vocabulary": content_key(**model.vocabulary.to_json()),
-            **workdir.settings_that_matter(self.settings),
-            "training data": self.dataset.fingerprint("train"),
-            "detector": "" if split.has_detections else self._detector_identity(),
-            "poses": "" if split.has_poses else pose and weights_fingerprint(pose),
-            workdir.POSE_MODEL: None if split.has_poses and self.test_split.has_poses else pose,
-            "prior": shipped.fingerprint() if model.layout else "",
-            "withheld classes": sorted(map(int, self.unseen)),
-            "backbone": backbone_fingerprint(self.settings.backbone, model.encoder),
-            "rule table": content_key(table=model.rules.tolist()),
-            "table of per-image rules": content_key(rules=image_rules),
-        }
-        return {key: value for key, value in identity.items() if with_rules or "rule" not in key}
-
-    def _detector_identity(self) -> list[Any]:
-        finder, name = self.untrained.finder, self.settings.detector.open
-        return finder.closed.identity() + (
-            [weights_fingerprint(name)] if finder.needs_open_detector() else []
-        )
+    @property
+    def pretraining(self) -> epath.Path | None:
+        """Where the first stage is kept, if other runs may share it."""
+        if self._first_stages:
+            return self._first_stages / self.identity.name(Step.FIRST_STAGE)
+        shared = self.settings.train.pretrain_dir
+        return workdir.absolute(shared) if shared else None
 
     @functools.cached_property
     def _start(self) -> Pipeline:
@@ -153,7 +132,7 @@ class Experiment:
         if not split.has_detections and pipeline.finder.needs_open_detector():
             tables["open_correction"] = self._inputs.reuse(
                 "correction",
-                self._seen,
+                self.identity.key(Step.SCENES),
                 lambda: fit_correction(pipeline.finder, split, labels, vocabulary),
             )
         return pipeline.changed(tables=tables, heads=self._heads)
@@ -162,7 +141,7 @@ class Experiment:
     def _scenes(self) -> dict[int, Scene]:
         return self._inputs.reuse(
             "scenes",
-            self._seen,
+            self.identity.key(Step.SCENES),
             lambda: training_scenes(self._start, self.train_split, self.labels),
         )
 
@@ -184,13 +163,13 @@ class Experiment:
                 soft_matches=options.train.soft_matches,
                 class_rules=rules,
                 image_rules=image_rules,
+                is_sample=self.labels.is_sample,
             )
             return Rows(self._start, self.train_split, self._scenes, self.labels, labeller)
 
-        taught = None if rules is None else rules.tobytes(), image_rules and options.rules.per_image
-        return Batches(
-            self._inputs.reuse("rows", (self._seen, options.train, taught), rows), options
-        )
+        is_ruled = with_rules and (options.rules.supervise or image_rules or SCORE_IN_LOSS)
+        key = self.identity.key(Step.WEIGHTS if is_ruled else Step.ROWS)
+        return Batches(self._inputs.reuse("rows", key, rows), options)
 
     def train(self, folder: epath.Path) -> tuple[Pipeline, History]:
         """The caller has claimed the folder."""
@@ -212,7 +191,7 @@ class Experiment:
             first = self.pretraining or folder / workdir.PRETRAINING
             if self.pretraining:
                 # No rule reaches the first phase, so runs with different rules can share it.
-                self.claim(first, self.identity(with_rules=False))
+                self.claim(first, Step.FIRST_STAGE)
             phase = Phase("pre-training", first, steps, PRETRAINING_LOSSES, None)
             network, _ = train_phase(
                 phase, network, gate, self.batches(with_rules=False), self.settings
@@ -238,8 +217,9 @@ class Experiment:
         shared = settings.changed({"seed": 0, "data.pairs_per_verb": 0})
         return self._inputs.reuse(shared, input_key((model.rules, model.tables)), test)
 
-    def claim(self, folder: epath.Path, identity: dict[str, Any]) -> None:
-        stored = workdir.stored_identity(folder)
+    def claim(self, folder: epath.Path, step: Step = Step.WEIGHTS) -> None:
+        """Refuses a folder whose weights were trained from anything else."""
+        stored, identity = workdir.stored_identity(folder), self.identity.up_to(step)
         workdir.claim(
             folder, identity, migrations.identity(stored, identity, self.settings, self.dataset)
         )

@@ -10,14 +10,14 @@ from etils import epath
 
 from rbpasta_jax import cluster, migrations
 from rbpasta_jax.inference.saved_model import DESCRIPTION, IN_WORKDIR
-from rbpasta_jax.settings import Settings
 from rbpasta_jax.training.checkpoints import has_checkpoint
+from rbpasta_jax.training.identity import MAY_CHANGE
 from rbpasta_jax.training.loop import CHECKPOINTS
 from tfds_hicodet import locks
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import write_atomically
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 IDENTITY = "run.json"
 PRETRAINING = "pretraining"
 METRICS = "metrics.json"
@@ -26,44 +26,11 @@ GALLERY = "gallery.json"
 REPORT = "report.html"
 FILES = (METRICS, PREDICTIONS, GALLERY, REPORT)
 OUTPUTS = (*FILES, IN_WORKDIR, CHECKPOINTS, PRETRAINING)
-POSE_MODEL = "pose model"  # recorded, so that it is decided only once
-
-# These change where or how fast a run happens, or are compared by content, not by path.
-_FREE = (
-    "cluster.",
-    "fusion.",
-    "detector.",
-    "data.source",
-    "data.dir",
-    "data.cache",
-    "data.table_gb",
-    "data.workers",
-    "data.detections",
-    "data.numbering",
-    "data.stored_pixels",
-    "data.keypoints",
-    "data.part_states",
-    "backbone.name",
-    "model.dtype",
-    "rules.table",
-    "rules.ground",
-    "rules.per_image",
-    "train.pretrain_dir",
-    "train.accumulate",
-    "train.log_every",
-    "train.checkpoint_every",
-    "train.validations",
-    "train.profile",
-)
 
 
 def absolute(path: epath.PathLike) -> epath.Path:
     """Orbax takes no relative path."""
     return epath.Path(path if "://" in str(path) else os.path.abspath(os.path.expanduser(path)))
-
-
-def settings_that_matter(settings: Settings) -> dict[str, Any]:
-    return {key: value for key, value in settings.flat().items() if not key.startswith(_FREE)}
 
 
 def refuse_others_files(folder: epath.Path, record: str, outputs: Sequence[str]) -> None:
@@ -96,8 +63,9 @@ def claim(
             raise InputError(
                 f"{folder / IDENTITY} lacks {key!r}. Restore it, or choose another workdir."
             )
-        if stored[key] != value and key != POSE_MODEL:
-            shown = f" ({stored[key]!r} there, {value!r} here)" * ("." in key or key == "seed")
+        if stored[key] != value and key not in MAY_CHANGE:
+            is_option = key == "seed" or ("." in key and " " not in key)
+            shown = f" ({stored[key]!r} there, {value!r} here)" * is_option
             raise InputError(
                 f"{folder} belongs to another run: its {key} differs{shown}."
                 " Choose another workdir, or rerun the original command."
@@ -105,6 +73,10 @@ def claim(
     cluster.wait_for_all("identity read")
     if not stored and cluster.is_writer():
         write_atomically(folder / IDENTITY, text)
+    elif stored and cluster.is_writer():
+        written = migrations.read_record(folder / IDENTITY, FORMAT_VERSION, ())
+        if (completed := migrations.with_pieces(written, identity)) != written:
+            write_atomically(folder / IDENTITY, json.dumps(completed, indent=1).encode())
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.reporting import study_summary
 from rbpasta_jax.results import Results
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.training import identity
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
 
@@ -216,6 +217,33 @@ def test_only_runs_whose_inputs_changed_are_done_again(trained, arms, tiny_sourc
     detections = source / "detections_test.json"
     detections.write_text(json.dumps(json.loads(detections.read_text())[1:]))
     assert rerun("fusion.fit=false", f"data.source={source}") == ["none", table]
+
+
+def test_an_arm_has_its_own_seed_and_number_of_examples(trained, tiny_options, tmp_path):
+    command = ["study", f"--workdir={tmp_path}", "--seeds=2", *tiny_options]
+    command += ["--compare", "seed=7", "data.pairs_per_verb=1"]
+    cli.main(command)
+    asked = [(one.options.seed, one.options.data.pairs_per_verb) for one in trained]
+    assert asked == [(0, 0), (7, 0), (0, 1), (1, 0), (8, 0), (1, 1)]
+    with pytest.raises(SystemExit, match="--pairs-per-verb would undo"):
+        cli.main([*command, "--pairs-per-verb=3"])
+    first = trained[0].options
+    with pytest.raises(InputError, match="an arm's own"):
+        study.run_study({"all": first, "few": trained[2].options}, tmp_path, cuts=[3])
+
+
+def test_an_edited_factor_or_another_release_renews_the_results(
+    trained, arms, own_pieces, tmp_path, monkeypatch
+):
+    def runs_done(weight):
+        trained.clear()
+        own_pieces.factor("own", weight=weight)(np.zeros_like)
+        study.run_study(arms(["body_parts"], "fusion.factors=('own',)"), tmp_path, seed_count=1)
+        return len(trained), len(list(tmp_path.glob("runs/*")))
+
+    assert [runs_done(weight) for weight in (1, 1, 2)] == [(2, 2), (0, 2), (2, 2)]
+    monkeypatch.setattr(identity, "package_fingerprint", lambda: "another")
+    assert runs_done(2) == (2, 4)  # trained anew, not only scored
 
 
 @pytest.mark.parametrize(

@@ -230,10 +230,9 @@ def test_an_input_at_an_outputs_path_is_refused(demo_run, failure, workdir, opti
 def test_a_record_that_lacks_any_key_is_refused(demo_run, workdir):
     whole, folder = (path := workdir / "run.json").read_text(), epath.Path(workdir)
     experiment = Experiment(Settings.of(demo_run.config))
-    identity = experiment.identity()
-    experiment.claim(folder, identity)
+    experiment.claim(folder)
     for key in json.loads(whole):
         path.write_text(whole)
         edit_json(path, lambda own, key=key: own.pop(key))
         with pytest.raises(InputError, match=rf"run\.json lacks '{key}'"):
-            experiment.claim(folder, identity)
+            experiment.claim(folder)
