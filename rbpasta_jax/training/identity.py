@@ -99,7 +99,7 @@ class Identity:
         # In a few-shot run the seed also draws the examples.
         shapes = _SHAPES | ({"seed": Step.SCENES} if settings.data.pairs_per_verb else {})
         return {
-            key: value
+            key: list(value) if isinstance(value, tuple) else value
             for key, value in settings.flat().items()
             if shapes.get(key, shapes.get(key.partition(".")[0], Step.SCENES)) == step
         }

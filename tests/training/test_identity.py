@@ -103,6 +103,12 @@ def test_a_run_of_format_3_goes_on_and_later_edits_are_seen(edit, claim):
         claim(*OWN)
 
 
+def test_format_3_is_trusted_with_the_factors_where_they_shape_the_weights(claim, monkeypatch):
+    edit_json(claim(), to_format_3)
+    monkeypatch.setitem(identity._SHAPES, "fusion", Step.ROWS)
+    assert "fusion.factors" not in claim().read_text()
+
+
 def test_format_3_knew_a_detector_by_its_definition(own_pieces, claim, tmp_path):
     own_pieces.detector("colours")(ColourDetector)
     source = write_labelled_pictures(tmp_path / "source")
