@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
+import orjson
 from PIL import Image
 
+from rbpasta_jax.inference import conversions, notebook
 from rbpasta_jax.inference.photograph import Photograph
 
 TOP = 20
@@ -27,6 +31,10 @@ class Interaction:
     part_boxes: dict[str, Box] = dataclasses.field(repr=False)  # of the parts that a pose placed
     part_states: dict[str, dict[str, float]] = dataclasses.field(repr=False)  # by group and state
 
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, as plain strings, numbers, lists and dictionaries."""
+        return conversions.as_dict(self)
+
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
@@ -43,3 +51,38 @@ class Prediction:
         from rbpasta_jax.inference.drawing import draw_prediction
 
         return draw_prediction(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As an entry of predictions.json, without its drawing."""
+        return {
+            "image": self.photograph.name,
+            "size": list(map(int, self.photograph.size)),
+            "threshold": float(self.threshold),
+            "reason": self.reason,
+            "interactions": [found.to_dict() for found in self.interactions],
+        }
+
+    def to_json(self) -> str:
+        return orjson.dumps(self.to_dict()).decode()
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """For `pandas.DataFrame(rows)`, with the columns of predictions.csv."""
+        return [conversions.row(self.photograph.name, found) for found in self.interactions]
+
+    def to_supervision(
+        self, boxes: conversions.Side = "human", *, phrases: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """For `supervision.Detections(**fields)`.
+
+        Args:
+          boxes: whose box stands for an answer. An answer without that box is left out.
+          phrases: their places are the class ids, which then hold from one photograph to the next.
+        """
+        return conversions.for_supervision(self, boxes, phrases)
+
+    def to_fiftyone(self, boxes: conversions.Side = "human") -> list[dict[str, Any]]:
+        """For `fiftyone.Detection(**fields)`, one for each answer that has such a box."""
+        return conversions.for_fiftyone(self, boxes)
+
+    def _repr_html_(self) -> str:
+        return notebook.as_html(self)

@@ -1,17 +1,17 @@
 """Writes names of any script on a drawing, with whichever installed fonts have their letters."""
 
 import functools
+import importlib.util
 import itertools
 import logging
 import pathlib
 import unicodedata
 
-import matplotlib
-from matplotlib import ft2font
 from PIL import ImageDraw, ImageFont, features
 
-# Pillow's own font lacks accented letters.
-_USUAL = str(pathlib.Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
+# Pillow's own font lacks accented letters. Importing Matplotlib takes as long as fifty drawings.
+_MATPLOTLIB = pathlib.Path(getattr(importlib.util.find_spec("matplotlib"), "origin", "")).parent
+_USUAL = str(_MATPLOTLIB / "mpl-data/fonts/ttf/DejaVuSans.ttf")
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +21,21 @@ def write(
 ) -> None:
     """Writes one line below (x, y), cut short to fit `room`."""
     text = unicodedata.normalize("NFC", text)
-    while sum(font(size, path).getlength(run) for path, run in _runs(text)) > room:
-        text = text[:-2] + "…"
+    while len(text) > 1 and (length := width(text, size)) > room:
+        text = text[: min(int(len(text) * room / length), len(text) - 2)] + "…"
     baseline = y + font(size).getmetrics()[0]
     for path, run in _runs(text):
         pen.text((x, baseline), run, colour, font(size, path), anchor="ls")
-        x += font(size, path).getlength(run)
+        x += width(run, size)
+
+
+@functools.lru_cache(1024)
+def width(text: str, size: int) -> float:
+    return sum(font(size, path).getlength(run) for path, run in _runs(text))
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.replace("_", " ").split())[:200]
 
 
 @functools.cache
@@ -40,6 +49,8 @@ def _runs(text: str) -> list[tuple[str, str]]:
 
 @functools.cache
 def _font_with(letter: str) -> str:
+    if letter.isascii():
+        return _USUAL
     script = unicodedata.name(letter, "unnamed").split()[0]
     joins = unicodedata.bidirectional(letter) in ("R", "AL") or unicodedata.category(letter) == "Mc"
     if joins and not features.check("raqm"):
@@ -60,6 +71,8 @@ def _font_with(letter: str) -> str:
 
 @functools.cache
 def _letters(path: str) -> frozenset[int]:
+    from matplotlib import ft2font
+
     try:
         face = ft2font.FT2Font(path)
     except (OSError, RuntimeError):  # a system has fonts that FreeType cannot open
