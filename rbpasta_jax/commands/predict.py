@@ -12,11 +12,11 @@ from rbpasta_jax.commands import model_options
 from rbpasta_jax.detection.photographs import list_photographs
 from rbpasta_jax.inference.drawing import shown_interactions
 from rbpasta_jax.inference.interactions import TOP, Prediction
-from rbpasta_jax.inference.photograph import Photograph, read_all
+from rbpasta_jax.inference.photograph import Photograph, UnreadablePhotograph, read_all, say_skipped
 from rbpasta_jax.reporting import label_studio, prediction_files
+from rbpasta_jax.reporting.output_folder import OutputFolder
 from rbpasta_jax.video import clips, outputs
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import check_outputs
 from tfds_hicodet.formats import coco_results
 
 if TYPE_CHECKING:
@@ -45,8 +45,12 @@ def run(arguments: argparse.Namespace) -> None:
     videos, sources = clips.split_inputs(arguments.images)
     _check(arguments, output, videos, sources)
     skipped: list[InputError] = []
-    paths = _list_photographs(sources, skipped)
-    photographs = read_all(paths, upright=not arguments.stored_pixels)
+    # A folder of photographs may hold the drawings of an earlier call.
+    paths = list_photographs(sources, skipped, leave_out=(prediction_files.DRAWING_SUFFIX,))
+    # The detector decodes whatever it has not seen before. With given boxes, nothing may.
+    photographs = read_all(
+        paths, upright=not arguments.stored_pixels, lazily=not arguments.detections
+    )
     first = list(itertools.islice(photographs, 1))
     if not (first or videos):
         raise InputError("no photograph could be read.")
@@ -75,27 +79,14 @@ def _check(
 ) -> None:
     if (output / "metrics.json").exists() and (output / "checkpoints").exists():
         raise InputError(f"{output} is a run, with its own predictions.csv. Name another --output.")
-    if output.exists() and not output.is_dir():
-        raise InputError(f"{output} is a file. Name a folder as --output.")
     if sources:
-        lists = [output / name for name in (prediction_files.CSV, prediction_files.JSON)]
-        check_outputs(lists, [arguments.detections, arguments.keypoints, arguments.rules])
-        prediction_files.check_folder(output, label_studio=arguments.label_studio)
+        folder = OutputFolder(output, [arguments.detections, arguments.keypoints, arguments.rules])
+        folder.check(prediction_files.list_names(label_studio=arguments.label_studio))
     if videos:
         if arguments.detections or arguments.keypoints:
             raise InputError("--detections and --keypoints are for photographs, not for video.")
         clips.check_rates(arguments.fps, arguments.frame_rate)
-        outputs.check_folder(output, videos, draw=not arguments.no_drawings)
-
-
-def _list_photographs(sources: Sequence[Any], skipped: list[InputError]) -> dict[str, pathlib.Path]:
-    named = {pathlib.Path(path).expanduser().resolve() for path in sources}
-    # A folder of photographs may hold the drawings of an earlier call.
-    return list_photographs(
-        path
-        for path in list_photographs(sources, skipped).values()
-        if not path.name.endswith(prediction_files.DRAWING_SUFFIX) or path.resolve() in named
-    )
+        outputs.checked_folder(output, videos, draw=not arguments.no_drawings)
 
 
 def _predict(
@@ -114,14 +105,32 @@ def _predict(
         while batch := dict(itertools.islice(photographs, predictor.batch_size)):
             for name, photograph in batch.items():
                 vars(photograph).update(given[name])
-            for name, prediction in zip(batch, predictor([*batch.values()]), strict=True):
-                write(name, prediction)
+            for name, prediction in _of_the_readable(predictor, batch).items():
+                try:
+                    write(name, prediction)
+                except UnreadablePhotograph as error:
+                    say_skipped(error)
+                    continue
                 tqdm.write(f"{name}: {_one_line(prediction)}")
-            done += len(batch)
+                done += 1
+    if not done:
+        return 0
     print(f"The results for {done:,} of {len(paths):,} photographs are in {output}.")
     if arguments.label_studio:
         print(label_studio.instructions(output, paths.values()))
     return done
+
+
+def _of_the_readable(predictor: "Predictor", batch: dict[str, Photograph]) -> dict[str, Prediction]:
+    """Damage behind a file's header shows only when a network needs the pixels."""
+    try:
+        return dict(zip(batch, predictor([*batch.values()]), strict=True))
+    except UnreadablePhotograph as error:
+        rest = {name: own for name, own in batch.items() if own is not error.photograph}
+        if len(rest) == len(batch):
+            raise
+        say_skipped(error)
+    return _of_the_readable(predictor, rest) if rest else {}
 
 
 def _given_boxes(
@@ -144,5 +153,5 @@ def _given_boxes(
 
 def _one_line(prediction: Prediction) -> str:
     shown = shown_interactions(prediction)[:3]
-    listed = ", ".join(f"{found.verb} {found.object} {found.score:.2f}" for found in shown)
+    listed = ", ".join(f"{' '.join(found.phrase.split())} {found.score:.2f}" for found in shown)
     return listed or prediction.reason

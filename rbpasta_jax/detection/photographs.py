@@ -1,5 +1,6 @@
 """Lists the photographs that a command's files and folders stand for."""
 
+import functools
 import os
 import pathlib
 import re
@@ -17,12 +18,16 @@ SUFFIXES = frozenset(
 
 
 def list_photographs(
-    sources: Iterable[PathLike], skipped: list[InputError] | None = None
+    sources: Iterable[PathLike],
+    skipped: list[InputError] | None = None,
+    *,
+    leave_out: tuple[str, ...] = (),
 ) -> dict[str, pathlib.Path]:
     """Each file once, in the order given, by its name; by its path where names are shared.
 
     A file is taken whatever it is called. A folder is searched with its subfolders, linked
-    ones too, for image suffixes in any case, leaving out what is hidden. Numbers sort by value.
+    ones too, for image suffixes in any case, except for what is hidden or ends as one of
+    `leave_out` does. Numbers sort by value.
     What cannot be reached is refused; or, given `skipped`, it is named and added to that list.
     """
     found: dict[str, pathlib.Path] = {}
@@ -30,7 +35,8 @@ def list_photographs(
         faults: list[InputError] = []
         path = pathlib.Path(source).expanduser()
         try:
-            paths = _search(path, faults.append) if stat.S_ISDIR(path.stat().st_mode) else [path]
+            is_folder = stat.S_ISDIR(path.stat().st_mode)
+            paths = _search(path, leave_out, faults.append) if is_folder else [path]
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{source} does not exist. Check the path.") from None
         except OSError as error:
@@ -54,15 +60,18 @@ def list_photographs(
     }
 
 
-def _search(folder: pathlib.Path, on_error: Callable[[InputError], None]) -> list[pathlib.Path]:
+def _search(
+    folder: pathlib.Path, leave_out: tuple[str, ...], on_error: Callable[[InputError], None]
+) -> list[pathlib.Path]:
     found: dict[tuple[str, str], pathlib.Path] = {}
+    real_path = functools.cache(os.path.realpath)
     for name in sorted((name for name, _ in walk(folder, on_error)), key=_natural):
-        if (path := folder / name).suffix.lower() not in SUFFIXES:
+        if (path := folder / name).suffix.lower() not in SUFFIXES or name.endswith(leave_out):
             continue
         try:
             if stat.S_ISREG(path.stat().st_mode):  # a pipe would be waited on for ever
                 # A folder that is reached by two ways is listed once.
-                found.setdefault((os.path.realpath(path.parent), path.name), path)
+                found.setdefault((real_path(path.parent), path.name), path)
             else:
                 on_error(InputError(f"{path} is not an ordinary file. Move it away."))
         except OSError as error:

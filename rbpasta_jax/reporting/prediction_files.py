@@ -1,61 +1,31 @@
 """The files of `rbpasta predict`, written a photograph at a time so that memory stays flat."""
 
-import collections
 import contextlib
-import functools
-import itertools
-import os
+import dataclasses
 import pathlib
-import re
-import unicodedata
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import BinaryIO
 
 import orjson
 
 from rbpasta_jax.detection.photographs import list_photographs
-from rbpasta_jax.evaluation.predictions import NAME_COLUMNS, NUMBER_COLUMNS
-from rbpasta_jax.inference.interactions import Prediction
+from rbpasta_jax.inference import conversions
+from rbpasta_jax.inference.interactions import Interaction, Prediction
 from rbpasta_jax.reporting import label_studio as studio
-from tfds_hicodet.errors import InputError
-from tfds_hicodet.files import scratch_folder
+from rbpasta_jax.reporting import stops
+from rbpasta_jax.reporting.output_folder import DRAWN, OutputFolder
 from tfds_hicodet.spreadsheets import text_cell
 from tfds_hicodet.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CSV, JSON = "predictions.csv", "predictions.json"
 TASKS, CONFIG = studio.TASKS, studio.CONFIG
-DRAWING_SUFFIX = ".interactions.jpg"
-_STEM_BYTES = 200  # file systems allow 255
-_HEADER = ",".join(NAME_COLUMNS + NUMBER_COLUMNS).encode() + b"\n"
+DRAWING_SUFFIX = f"{DRAWN}.jpg"
+_ENTRIES = "entries"  # of the JSON, a line each, until the drawings' names are certain
 
 
-def check_folder(folder: pathlib.Path, *, label_studio: bool = False) -> None:
-    """Refuses to replace files that `prediction_writer` did not write, or that were edited."""
-    stated = _checksums(folder)
-    for name in (JSON, CSV, *(TASKS, CONFIG) * label_studio):
-        if not (path := folder / name).exists():
-            continue
-        # The JSON vouches for the others. Release 0.2.0's has no checksums, and only a CSV.
-        if stated is None or (
-            name != JSON and (stated or name != CSV) and stated.get(name) != _crc(path)
-        ):
-            raise InputError(
-                f"{path} is not as `rbpasta predict` wrote it, and would be lost. Move it, or name "
-                "another --output."
-            )
-
-
-def _checksums(folder: pathlib.Path) -> dict[str, int] | None:
-    """From the last line of the folder's JSON. None if that is not ours."""
-    if not (folder / JSON).is_file():
-        return None
-    with (folder / JSON).open("rb") as file:
-        if not re.match(rb'\{"format_version":\d+,"images":\[\n', file.read(64)):
-            return None
-        file.seek(max(file.seek(0, os.SEEK_END) - 256, 0))
-        ending = file.read().decode(errors="replace").rpartition("\n]")[2]
-    return {name: int(crc) for name, crc in re.findall(r'"([\w.]+)":(\d+)', ending)}
+def list_names(*, label_studio: bool) -> list[str]:
+    return [CSV, JSON, *(TASKS, CONFIG) * label_studio]
 
 
 @contextlib.contextmanager
@@ -67,75 +37,89 @@ def prediction_writer(
     label_studio: bool = False,
     vocabulary: Vocabulary | None = None,
 ) -> Iterator[Callable[[str, Prediction], None]]:
-    """Gives a function that takes each name and result. The lists appear only when whole.
+    """Gives a function that takes each name and result.
 
+    If the block is left early, what was finished is kept under names that say so.
     Label Studio is offered the names of `vocabulary`, and those that are predicted.
     """
-    check_folder(folder, label_studio=label_studio)
-    inputs = list(inputs)
+    inputs, lists = list(inputs), list_names(label_studio=label_studio)
+    (output := OutputFolder(folder, inputs)).check(lists)
     if label_studio:
         sources, served = list_photographs(inputs), studio.served_folder(inputs)
     verbs, objects = ({*vocabulary.verbs}, {*vocabulary.objects}) if vocabulary else (set(), set())
-    taken, commas = set(map(_identity, inputs)), itertools.chain([b""], itertools.repeat(b","))
-    numbers: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
-
-    def save_drawing(name: str, prediction: Prediction) -> str:
-        stem = pathlib.PurePath(name).stem.encode()[:_STEM_BYTES].decode(errors="ignore")
-        suffixes = (f"-{n}" * (n > 1) + DRAWING_SUFFIX for n in numbers[_folded(stem)])
-        paths = (folder / (stem + suffix) for suffix in suffixes)
-        path = next(path for path in paths if _identity(path) not in taken)
-        taken.add(_identity(path))
-        prediction.draw().save(partial / path.name, "JPEG", quality=90, subsampling=0)
-        (partial / path.name).replace(path)
-        return path.name
+    done, is_intact, complete = 0, True, False
 
     def write(name: str, prediction: Prediction) -> None:
-        for found in prediction.interactions:
-            numbers = (f"{found.score:.7g}", *found.human_box, *found.object_box)
-            cells = [*map(text_cell, (name, found.verb, found.object)), *map(str, numbers)]
-            table.write(",".join(cells).encode() + b"\n")
-        entry = {
-            "image": name,
-            "size": prediction.photograph.size,
-            "drawing": save_drawing(name, prediction) if draw else None,
-            "threshold": prediction.threshold,
-            "reason": prediction.reason,
-            "interactions": prediction.interactions,
-        }
-        listing.write((comma := next(commas)) + b"\n" + orjson.dumps(entry))
+        nonlocal done, is_intact
+        drawing = None
+        if draw:
+            picture = prediction.draw()
+            drawing = output.new_name(pathlib.PurePath(name).stem, DRAWING_SUFFIX)
+            picture.save(drafts / drawing, "JPEG", quality=90, subsampling=0)
+        rows = "".join(_row(name, found) for found in prediction.interactions).encode()
+        entry = orjson.dumps(prediction.to_dict() | {"image": name, "drawing": drawing})
         if label_studio:
-            task = studio.task(sources[name], served, prediction)
-            tasks.write(comma + b"\n" + orjson.dumps(task))
+            task = orjson.dumps(studio.task(sources[name], served, _each_class_once(prediction)))
             verbs.update(found.verb for found in prediction.interactions)
             objects.update(found.object for found in prediction.interactions)
+        with stops.held():
+            is_intact = False  # if the disk fills here, the lists end within a row
+            table.write(rows)
+            entries.write(entry + b"\n")
+            if label_studio:
+                tasks.write(b"," * bool(done) + b"\n" + task)
+            done, is_intact = done + 1, True
+            if drawing:
+                output.add_drawing(drawing)
 
-    with scratch_folder(folder) as partial:
-        others = CSV, *(TASKS, CONFIG) * label_studio
-        with (partial / JSON).open("wb") as listing:
-            with (partial / CSV).open("wb") as table, (partial / TASKS).open("wb") as tasks:
-                table.write(_HEADER)
-                tasks.write(b"[")
-                listing.write(b'{"format_version":%d,"images":[' % FORMAT_VERSION)
-                yield write
-                tasks.write(b"\n]\n")
-            (partial / CONFIG).write_bytes(studio.config(verbs, objects))
-            checksums = (_checksums(folder) or {}) | {name: _crc(partial / name) for name in others}
-            listing.write(b'\n],"crc32":%s}\n' % orjson.dumps(checksums))
-        for name in others:  # so that a kill here leaves no file of another call
-            (folder / name).unlink(missing_ok=True)
-        for name in (JSON, *others):
-            (partial / name).replace(folder / name)
+    with (
+        output.drafts() as drafts,
+        (drafts / CSV).open("wb") as table,
+        (drafts / TASKS).open("wb") as tasks,
+        (drafts / _ENTRIES).open("w+b") as entries,
+    ):
+        table.write(",".join(conversions.COLUMNS).encode() + b"\n")
+        tasks.write(b"[")
+        try:
+            yield write
+            complete = True
+        finally:
+            with stops.held():
+                if done and is_intact:
+                    tasks.write(b"\n]\n")
+                    tasks.close()
+                    table.close()
+                    (drafts / CONFIG).write_bytes(studio.config(verbs, objects))
+                    renamed = output.publish_drawings(complete=complete)
+                    _write_json(drafts / JSON, entries, renamed, complete)
+                    output.publish_lists(lists, complete=complete)
 
 
-def _crc(path: pathlib.Path) -> int:
-    with path.open("rb") as lines:
-        return functools.reduce(lambda crc, line: zlib.crc32(line, crc), lines, 0)
+def _row(name: str, found: Interaction) -> str:
+    values = conversions.row(name, found) | {"score": float(f"{found.score:.7g}")}
+    cells = (
+        "" if value is None else text_cell(value) if isinstance(value, str) else str(value)
+        for value in values.values()
+    )
+    return ",".join(cells) + "\n"
 
 
-def _identity(path: pathlib.Path) -> str:
-    return _folded(os.path.realpath(path))
+def _each_class_once(prediction: Prediction) -> Prediction:
+    """Two phrases may mean one class, and a pair is labelled with it only once."""
+    best: dict[object, Interaction] = {}
+    for found in prediction.interactions:
+        best.setdefault((found.verb, found.object, found.human_box, found.object_box), found)
+    return dataclasses.replace(prediction, interactions=list(best.values()))
 
 
-def _folded(name: str) -> str:
-    """Some file systems tell neither case nor the two spellings of an accent apart."""
-    return unicodedata.normalize("NFC", name).casefold()
+def _write_json(
+    path: pathlib.Path, entries: BinaryIO, renamed: Mapping[str, str], complete: bool
+) -> None:
+    entries.seek(0)
+    with path.open("wb") as file:
+        file.write(b'{"format_version":%d,"images":[' % FORMAT_VERSION)
+        for number, line in enumerate(entries):
+            if renamed and (entry := orjson.loads(line))["drawing"] in renamed:
+                line = orjson.dumps(entry | {"drawing": renamed[entry["drawing"]]})
+            file.write(b"," * bool(number) + b"\n" + line.rstrip())
+        file.write(b'\n],"complete":%s}\n' % orjson.dumps(complete))

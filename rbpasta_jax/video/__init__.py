@@ -1,1 +1,1 @@
-"""From clips to timed events. Only `reading`, `writing` and `job` import PyAV."""
+"""From clips and live frames to timed events. `watcher`, which finds them, needs no PyAV."""

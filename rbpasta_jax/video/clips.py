@@ -57,9 +57,13 @@ def split_inputs(sources: Iterable[PathLike]) -> tuple[list[Clip], list[PathLike
 
 
 def check_rates(fps: float, frame_rate: float) -> None:
-    for option, rate in ("--fps", fps), ("--frame-rate", frame_rate):
-        if not _SLOWEST <= rate <= _FASTEST:
-            raise InputError(f"{option} cannot be {rate}. Give {_SLOWEST} to {_FASTEST} a second.")
+    check_rate("--fps", fps)
+    check_rate("--frame-rate", frame_rate)
+
+
+def check_rate(name: str, rate: float) -> None:
+    if not _SLOWEST <= rate <= _FASTEST:
+        raise InputError(f"{name} cannot be {rate}. Give {_SLOWEST} to {_FASTEST} a second.")
 
 
 def _numbered(pattern: pathlib.Path, before: str, after: str) -> dict[int, pathlib.Path]:

@@ -2,12 +2,9 @@
 
 import collections
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from rbpasta_jax.inference.interactions import Box, Prediction
 from rbpasta_jax.video.tracking import Tracker
@@ -22,13 +19,15 @@ class Act(NamedTuple):
     track: int  # the person's
     verb: str
     object: str
+    phrase: str
 
 
 class Sighting(NamedTuple):
     time: float
     score: float
-    object_track: int
-    boxes: Float[np.ndarray, "2 4"]
+    human_box: Box
+    object_box: Box | None
+    object_track: int | None
 
 
 class Sample(NamedTuple):
@@ -46,12 +45,19 @@ class Moment(NamedTuple):
     sightings: dict[Act, list[Sighting]]  # from the samples around it too
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Event:
-    act: Act
+    """A stretch of time in which one person does one thing."""
+
+    track: int  # the person's number in the stream, from 1
+    verb: str
+    object: str  # empty for an action without one
+    phrase: str  # as it was typed
     start: float
-    end: float
-    score: float  # the mean over its time
+    end: float | None  # None while it goes on
+    score: float  # the mean over its time so far
+    human_box: Box  # where the person was last seen doing it
+    object_box: Box | None
 
 
 def followed(tracker: Tracker, start: float, end: float, prediction: Prediction) -> Sample:
@@ -67,30 +73,51 @@ def followed(tracker: Tracker, start: float, end: float, prediction: Prediction)
         boxes.append(box)
         return len(boxes) - 1
 
-    found = prediction.interactions
-    places = [(place(PERSON, one.human_box), place(one.object, one.object_box)) for one in found]
-    numbers = tracker.follow(start, names, np.array(boxes, float), prediction.photograph.pixels)
+    found, photograph = prediction.interactions, prediction.photograph
+    people = [place(PERSON, one.human_box) for one in found]
+    things = [one.object_box and place(one.object, one.object_box) for one in found]
+    in_pixels = np.reshape(boxes, (-1, 4)) / photograph.zoom
+    numbers = tracker.follow(start, names, in_pixels, photograph.pixels)
     acts: dict[Act, Sighting] = {}
-    for one, (person, thing) in zip(found, places, strict=True):
+    for one, person, thing in zip(found, people, things, strict=True):
         if one.verb != NO_INTERACTION:
-            sighting = Sighting(
-                start, one.score, numbers[thing], np.array([one.human_box, one.object_box])
-            )
-            acts.setdefault(Act(numbers[person], one.verb, one.object), sighting)  # the best
+            track = None if thing is None else numbers[thing]
+            sighting = Sighting(start, one.score, one.human_box, one.object_box, track)
+            act = Act(numbers[person], one.verb, one.object, one.phrase)
+            acts.setdefault(act, sighting)  # the best
     return Sample(start, end, acts)
 
 
-def smoothed(samples: Iterable[Sample], threshold: float) -> Iterator[Moment]:
+class Smoother:
     """A running median by time. A mean would blur an event's edges, and dip at each miss."""
-    before: collections.deque[Sample] = collections.deque()
-    ahead: collections.deque[Sample] = collections.deque()
-    for sample in itertools.chain(samples, [None]):
-        ahead += [sample] if sample else []
-        while ahead and (not sample or sample.start >= ahead[0].end + STEADY_SECONDS):
+
+    def __init__(self, threshold: float) -> None:
+        self._threshold = threshold
+        self._before: collections.deque[Sample] = collections.deque()
+        self._ahead: collections.deque[Sample] = collections.deque()
+
+    def add(self, sample: Sample) -> list[Moment]:
+        """The moments that no later sample can change. A sample lasts until the next."""
+        self._extend(sample.start)
+        self._ahead.append(sample)
+        return self._ending_by(sample.start - STEADY_SECONDS)
+
+    def finish(self, end: float) -> list[Moment]:
+        self._extend(end)
+        return self._ending_by(end)
+
+    def _extend(self, end: float) -> None:
+        if self._ahead:
+            self._ahead[-1] = self._ahead[-1]._replace(end=end)
+
+    def _ending_by(self, time: float) -> list[Moment]:
+        before, ahead, moments = self._before, self._ahead, []
+        while ahead and ahead[0].end <= time:
             while before and before[0].end <= ahead[0].start - STEADY_SECONDS:
                 before.popleft()
-            yield _median(ahead[0], [*before, *ahead], threshold)
+            moments.append(_median(ahead[0], [*before, *ahead], self._threshold))
             before.append(ahead.popleft())
+        return moments
 
 
 def _median(sample: Sample, around: list[Sample], threshold: float) -> Moment:
@@ -109,13 +136,29 @@ def _median(sample: Sample, around: list[Sample], threshold: float) -> Moment:
     return Moment(sample.start, sample.end, scores, sightings)
 
 
-def events_of(moments: Iterable[Moment]) -> Iterator[Event]:
-    """Each as soon as it has ended."""
-    going: dict[Act, Event] = {}
-    for moment in moments:
-        yield from (going.pop(act) for act in list(going) if act not in moment.scores)
+class Timeline:
+    """Gives each event twice: when it begins, without an end, and when it has ended."""
+
+    def __init__(self) -> None:
+        self.going: dict[Act, Event] = {}
+        self._now = 0.0
+
+    def add(self, moment: Moment) -> list[Event]:
+        changes = [self._end(act) for act in list(self.going) if act not in moment.scores]
         for act, score in moment.scores.items():
-            event = going.setdefault(act, Event(act, moment.start, moment.end, score))
-            share = (moment.end - moment.start) / (moment.end - event.start)
-            event.end, event.score = moment.end, event.score + share * (score - event.score)
-    yield from going.values()
+            start = moment.start
+            if so_far := self.going.get(act):
+                start = so_far.start
+                share = (moment.end - moment.start) / (moment.end - start)
+                score = so_far.score + share * (score - so_far.score)
+            seen = min(moment.sightings[act], key=lambda one: abs(one.time - moment.start))
+            self.going[act] = Event(*act, start, None, score, seen.human_box, seen.object_box)
+            changes += [] if so_far else [self.going[act]]
+        self._now = moment.end
+        return changes
+
+    def finish(self) -> list[Event]:
+        return [self._end(act) for act in list(self.going)]
+
+    def _end(self, act: Act) -> Event:
+        return dataclasses.replace(self.going.pop(act), end=self._now)

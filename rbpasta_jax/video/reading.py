@@ -1,7 +1,6 @@
 """A clip's frames, upright and timed, one at a time."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import av
@@ -19,7 +18,6 @@ _LOCAL_ONLY = {"format_whitelist": f"{_CONTAINERS},{_BARE}", "protocol_whitelist
 _SHORTFALL = 0.5  # seconds; containers state their length loosely
 _LONGEST_FRAME = 3600  # seconds; a longer wait is a broken clock, and MP4 could not hold it
 _JITTER = 0.5  # seconds that a frame may be early without the clock having restarted
-_SLACK = 6e-4  # seconds, for clocks that count in milliseconds
 
 _Stated = tuple[float | None, float, Callable[[], Pixels]]  # time and length, as the file has them
 
@@ -135,14 +133,3 @@ class Reader:
             yield from frames
         if self.seconds and reached < self.seconds - _SHORTFALL:
             self._note(f"it is cut short at {reached:.1f} of {self.seconds:.1f} s")
-
-
-def sampled(frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
-    """The frames on show at each multiple of 1 / fps, each once and lasting until the next."""
-    held, due = None, -math.inf
-    for frame in frames:
-        if (end := (frame.end - _SLACK) * fps) > due:
-            yield from [held] if held else []
-            held, due = frame, math.ceil(end)
-        held = held and held._replace(end=frame.end)
-    yield from [held] if held else []

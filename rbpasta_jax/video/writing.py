@@ -3,7 +3,7 @@
 import fractions
 import itertools
 import pathlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import av
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 
 from rbpasta_jax.inference import lettering
 from rbpasta_jax.inference.drawing import COLOURS, draw_pair
+from rbpasta_jax.inference.interactions import Box
 from rbpasta_jax.video.events import Moment, Sighting
 from rbpasta_jax.video.reading import Frame
 from tfds_hicodet.boxes import intersection
@@ -21,33 +22,41 @@ _LABELS_A_PERSON = 3
 _BT601 = 6  # which the conversion from RGB uses; players guess otherwise for large pictures
 
 
-def drawing_to(
-    path: pathlib.Path, frames: Iterable[Frame], moments: Iterable[Moment]
-) -> Iterator[Moment]:
-    """Passes each moment on, once its frames are written. The first frame sets the size."""
-    remaining, stream, size, tick = iter(frames), None, None, -1
-    lengths: dict[int | None, int] = {}  # of the frames that the encoder holds
-    with av.open(f"file:{path}", "w", "mp4", container_options={"movflags": "+faststart"}) as file:
+class DrawnClip:
+    """Takes `frames` as moments come. The first frame sets the size, and makes the file."""
 
-        def mux(packets: list[av.Packet]) -> None:
-            for packet in packets:
-                packet.duration = lengths.pop(packet.pts)
-                file.mux(packet)
+    def __init__(self, path: pathlib.Path, frames: Iterable[Frame]) -> None:
+        self._path, self._frames = path, iter(frames)
+        self._stream: av.VideoStream | None = None
+        self._tick = -1
+        self._lengths: dict[int | None, int] = {}  # of the frames that the encoder holds
 
-        for moment in moments:
-            for frame in remaining:
-                drawn = draw_moment(frame, moment)
-                size = size or drawn.size
-                picture = av.VideoFrame.from_image(_letterboxed(drawn, size))
-                stream = stream or _h264(file, picture, frame)
-                tick = max(round(frame.start / _TICK), tick + 1)
-                picture.time_base, picture.pts = _TICK, tick
-                lengths[tick] = max(round(frame.end / _TICK) - tick, 1)
-                mux(stream.encode(picture))
-                if frame.end >= moment.end:
-                    break
-            yield moment
-        mux(stream.encode() if stream else [])
+    def write(self, moment: Moment) -> None:
+        for frame in self._frames:
+            drawn = draw_moment(frame, moment)
+            if not self._stream:
+                options = {"movflags": "+faststart"}
+                self._file = av.open(f"file:{self._path}", "w", "mp4", container_options=options)
+                self._stream, self._size = _h264(self._file, drawn, frame), drawn.size
+            picture = av.VideoFrame.from_image(_letterboxed(drawn, self._size))
+            self._tick = max(round(frame.start / _TICK), self._tick + 1)
+            picture.time_base, picture.pts = _TICK, self._tick
+            self._lengths[self._tick] = max(round(frame.end / _TICK) - self._tick, 1)
+            self._mux(self._stream.encode(picture))
+            if frame.end >= moment.end:
+                break
+
+    def close(self) -> bool:
+        """Returns whether there is a file."""
+        if self._stream:
+            with self._file:
+                self._mux(self._stream.encode())
+        return bool(self._stream)
+
+    def _mux(self, packets: list[av.Packet]) -> None:
+        for packet in packets:
+            packet.duration = self._lengths.pop(packet.pts)
+            self._file.mux(packet)
 
 
 def _letterboxed(picture: Image.Image, size: tuple[int, int]) -> Image.Image:
@@ -62,7 +71,7 @@ def _letterboxed(picture: Image.Image, size: tuple[int, int]) -> Image.Image:
 
 
 def _h264(
-    container: av.container.OutputContainer, picture: av.VideoFrame, first: Frame
+    container: av.container.OutputContainer, picture: Image.Image, first: Frame
 ) -> av.VideoStream:
     # Without B-frames a frame's stated length holds at a variable rate too.
     options = {"preset": "veryfast", "crf": "21", "bf": "0"}
@@ -80,16 +89,20 @@ def draw_moment(frame: Frame, moment: Moment) -> Image.Image:
     acts = sorted(moment.scores, key=lambda act: (act.track, -moment.scores[act]))
     for track, own in itertools.groupby(acts, lambda act: act.track):
         shown, colour = list(own)[:_LABELS_A_PERSON], COLOURS[(track - 1) % len(COLOURS)]
-        boxes = {act.object: _boxes_at(frame.start, moment.sightings[act]) for act in shown[::-1]}
-        human = boxes[shown[0].object][0]
-        for _, thing in boxes.values():
+        boxes = [_boxes_at(frame.start, moment.sightings[act]) for act in shown]
+        human = boxes[0][0]
+        things: dict[str, np.ndarray | None] = {}
+        for act, (_, thing) in zip(shown, boxes, strict=True):
+            if thing is not None:
+                things.setdefault(act.object, thing)
+        for thing in list(things.values()) or [None]:
             draw_pair(pen, human, thing, colour, colour)
-        lines = [f"{track}: {act.verb} {act.object} {moment.scores[act]:.2f}" for act in shown]
+        lines = [f"{track}: {act.phrase} {moment.scores[act]:.2f}" for act in shown]
         labels.append((human[:2], colour, lines))
     placed = np.zeros((0, 4))
     for (x, y), colour, lines in labels:  # last, so that no box crosses one
-        lines = [" ".join(line.replace("_", " ").split())[:200] for line in lines]
-        width = min(max(map(lettering.font(size).getlength, lines)) + 8, picture.width)
+        lines = list(map(lettering.one_line, lines))
+        width = min(max(lettering.width(line, size) for line in lines) + 8, picture.width)
         step = 1.25 * size
         x, y = min(max(x, 0), picture.width - width), max(y - step * len(lines), 0)
         tops = itertools.chain(np.arange(y, 0, -step), itertools.count(y, step))  # above, if it can
@@ -105,14 +118,18 @@ def draw_moment(frame: Frame, moment: Moment) -> Image.Image:
     return picture
 
 
-def _boxes_at(time: float, sightings: list[Sighting]) -> Float[np.ndarray, "2 4"]:
-    """An object's box does not glide to that of another object."""
-    nearest = min(sightings, key=lambda one: abs(one.time - time))
-    same = [one for one in sightings if one.object_track == nearest.object_track]
-    return np.array(
-        [
-            np.interp(time, [one.time for one in own], [one.boxes[side, corner] for one in own])
-            for side, own in enumerate((sightings, same))
-            for corner in range(4)
-        ]
-    ).reshape(2, 4)
+def _boxes_at(
+    time: float, sightings: list[Sighting]
+) -> tuple[Float[np.ndarray, "4"], Float[np.ndarray, "4"] | None]:
+    """An object's box does not glide to that of another, nor blink where one sample missed it."""
+    human = _glided(time, {one.time: one.human_box for one in sightings})
+    if not (boxed := [one for one in sightings if one.object_box]):
+        return human, None
+    track = min(boxed, key=lambda one: abs(one.time - time)).object_track
+    same = {one.time: box for one in boxed if one.object_track == track and (box := one.object_box)}
+    return human, _glided(time, same)
+
+
+def _glided(time: float, boxes: dict[float, Box]) -> Float[np.ndarray, "4"]:
+    corners = np.transpose(list(boxes.values()))
+    return np.array([np.interp(time, list(boxes), corner) for corner in corners])

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import os
 import pathlib
@@ -19,7 +18,7 @@ from PIL import Image
 
 from rbpasta_jax import cli
 from rbpasta_jax.detection.photographs import list_photographs
-from rbpasta_jax.inference.interactions import Prediction
+from rbpasta_jax.inference.interactions import Interaction, Prediction
 from rbpasta_jax.reporting import label_studio, prediction_files
 from rbpasta_jax.reporting.audit import audit_text
 from tests.inputs.exports import interactions, notes, picture
@@ -36,7 +35,10 @@ LABELS = {
 }
 HEADER = "image,verb,object,h_x1,h_y1,h_x2,h_y2,o_x1,o_y1,o_x2,o_y2"
 ROW = "ride,bike,1,2,3,4,5,6,7,8"
-Found = dataclasses.make_dataclass("Found", ["verb", "object", "score", "human_box", "object_box"])
+
+
+def Found(verb, thing, score, *boxes):
+    return Interaction(verb, thing, score, *boxes, f"{verb} {thing}", 0, {}, {}, {}, {})
 
 
 def photographs(folder, names=LABELS):
@@ -150,7 +152,7 @@ def predict(folder, names):
     with prediction_files.prediction_writer(folder, paths, draw=False, label_studio=True) as write:
         for name in names:
             found = [Found(verb, thing, 0.5, *boxes) for verb, thing, *boxes in LABELS[name]]
-            photograph = types.SimpleNamespace(size=(70, 90))
+            photograph = types.SimpleNamespace(size=(70, 90), name=name)
             write(name, Prediction(found, photograph))
 
 
@@ -189,7 +191,7 @@ def test_the_printed_commands_serve_each_tasks_own_photograph_and_nothing_else(t
     with prediction_files.prediction_writer(output, paths, draw=False, label_studio=True) as write:
         for name in list_photographs(paths):
             found = [Found("ride", "bicycle", 0.5, HUMAN, THING)]
-            write(name, Prediction(found, types.SimpleNamespace(size=(200, 100))))
+            write(name, Prediction(found, types.SimpleNamespace(size=(200, 100), name=name)))
     link, *start = label_studio.instructions(output, paths).splitlines()[1:5]
     subprocess.run(f"{link} && {link}", shell=True, check=True)
     *settings, _, _, option, host = shlex.split("".join(line.rstrip("\\") for line in start))

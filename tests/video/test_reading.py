@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from rbpasta_jax.video.clips import split_inputs
-from rbpasta_jax.video.reading import Frame, Reader, sampled
+from rbpasta_jax.video.reading import Reader
+from rbpasta_jax.video.watcher import Watcher
 from tests.video.test_video import RED, Riders, decoded, events, film, pan, predict, scene
 from tfds_hicodet.errors import InputError
 
@@ -58,12 +59,17 @@ def red_shape(pixels):
         ([0, 0.98, 1.02, 1.06, 5], 1, [0, 0.98, 1.06, 5]),
         ([0, 0.333, 0.667, 1.0004, 1.333, 1.667], 1, [0, 1.0004, 1.667]),
         ([0, 1, 2], 30, [0, 1, 2]),
-        ([100.1, 100.2, 100.4, 100.6, 100.8], 2, [100.1, 100.4, 100.8]),
+        ([100.1, 100.2, 100.4, 100.6, 100.8], 2, [100.1, 100.6, 100.8]),
     ],
 )
 def test_the_frame_on_show_is_the_one_sampled(times, fps, expected):
-    frames = (Frame(start, end, start) for start, end in itertools.pairwise(times))
-    assert list(sampled(frames, fps)) == [(a, b, a) for a, b in itertools.pairwise(expected)]
+    moments, asked = [], []
+    watcher = Watcher(Riders(), fps=fps, on_moment=moments.append)
+    for time in times[:-1]:
+        watcher.see(lambda time=time: asked.append(time) or scene(), time)
+    watcher.finish(times[-1])
+    assert [moment[:2] for moment in moments] == list(itertools.pairwise(expected))
+    assert asked == expected[:-1]
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])

@@ -1,6 +1,8 @@
 import csv
 import fractions
+import hashlib
 import re
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -23,10 +25,11 @@ MILLISECOND = fractions.Fraction(1, 1000)
 class Riders:
     """Each red or blue patch is a rider. `score` takes the number of the sample."""
 
-    batch_size = 3
+    batch_size, threshold = 3, 0.5
 
-    def __init__(self, score=lambda _: 0.8, verb="ride"):
-        self.score, self.verb, self.sizes = score, verb, []
+    def __init__(self, score=lambda _: 0.8, verb="ride", phrases=("riding",), thing="bicycle"):
+        self.score, self.verb, self.phrases, self.thing = score, verb, phrases, thing
+        self.sizes = []
 
     def batch(self, photographs):
         return list(map(self.one, photographs))
@@ -34,12 +37,13 @@ class Riders:
     def one(self, photograph):
         found, score = [], self.score(len(self.sizes))
         self.sizes.append(photograph.size)
-        for colour in (RED, BLUE):
+        for person, colour in enumerate((RED, BLUE)):
             ys, xs = np.nonzero(np.abs(photograph.pixels - np.int16(colour)).max(-1) < 40)
             if len(xs) > 50 and score:
                 box = xs.min(), ys.min(), xs.max() + 1, ys.max() + 1
-                under = box[0], box[3], box[2], box[3] + 10
-                found.append(Interaction(self.verb, "bicycle", score, box, under, {}, {}, {}, {}))
+                under = (box[0], box[3], box[2], box[3] + 10) if self.thing else None
+                fields = self.verb, self.thing, score, box, under
+                found += [Interaction(*fields, own, person, {}, {}, {}, {}) for own in self.phrases]
         return Prediction(found, photograph)
 
 
@@ -93,11 +97,11 @@ def decoded(path):
 
 def test_a_fast_pan_is_one_event_and_a_clip_that_players_open(tmp_path):
     rows = predict([pan(tmp_path / "clip.mp4")], tmp_path, riders := Riders(), fps=1)
-    assert rows == [["clip.mp4", "1", "ride", "bicycle", "0.000", "3.000", "0.8"]]
+    assert rows == [["clip.mp4", "1", "ride", "bicycle", "0.000", "3.000", "0.8", "riding"]]
     assert (
         (tmp_path / "events.csv")
         .read_text()
-        .startswith("video,track,verb,object,start,end,score\n")
+        .startswith("video,track,verb,object,start,end,score,phrase\n")
     )
     assert len(riders.sizes) == 3
     with av.open(str(drawn := tmp_path / "clip.interactions.mp4")) as container:
@@ -116,7 +120,7 @@ def test_a_fast_pan_is_one_event_and_a_clip_that_players_open(tmp_path):
      ("a.ts", "h264"), ("a.mpg", "mpeg2video"), ("a.flv", "flv"), ("a.wmv", "wmv2")],
 )  # fmt: skip
 def test_the_usual_files_are_read_whole(tmp_path, name, codec):
-    ((*_, start, end, _),) = predict([pan(tmp_path / name, codec=codec)], tmp_path, draw=False)
+    ((*_, start, end, _, _),) = predict([pan(tmp_path / name, codec=codec)], tmp_path, draw=False)
     starts = [frame.start for frame in Reader(split_inputs([tmp_path / name])[0][0], 1)]
     assert starts == pytest.approx(np.arange(75) / 25, abs=0.01)
     assert (float(start), float(end)) == pytest.approx((0, 3), abs=0.05)
@@ -128,7 +132,7 @@ def test_scores_are_smoothed_along_a_track(tmp_path):
     riders = Riders((scores + [0.1] * 9).__getitem__)
     clip = film(tmp_path / "a.mp4", lambda _: scene((50, RED)), np.arange(120) / 20)
     assert [row[1:] for row in predict([clip], tmp_path, riders)] == [
-        ["1", "ride", "bicycle", "2.000", "4.250", "0.7"]
+        ["1", "ride", "bicycle", "2.000", "4.250", "0.7", "riding"]
     ]
 
 
@@ -172,7 +176,7 @@ def test_numbered_frames_go_by_number_and_a_damaged_one_is_named(tmp_path, capsy
     for number in {*range(5, 25)} - {17}:
         picture = scene((50, RED)) if number >= 15 else scene()
         Image.fromarray(picture[:95, :319]).save(frames / f"f{number}.png")
-    expected = [["ride/f%04d.png", "1", "ride", "bicycle", "2.000", "4.000", "0.8"]]
+    expected = [["ride/f%04d.png", "1", "ride", "bicycle", "2.000", "4.000", "0.8", "riding"]]
     assert predict([frames / "f%04d.png"], tmp_path, frame_rate=5) == expected
     assert len(decoded(tmp_path / "ride.interactions.mp4")) == 19
     (frames / "f20.png").write_bytes(b"")
@@ -199,7 +203,7 @@ def test_a_damaged_clip_keeps_what_was_read_and_is_named(tmp_path, capsys, name)
     (empty := tmp_path / "empty.mp4").touch()
     with pytest.raises(InputError, match=f"all of {name}, empty.mp4\\. "):
         predict([cut, empty, pan(tmp_path / "whole.mp4")], out := tmp_path / "out")
-    (first, *_, end, _), (second, *_) = events(out)
+    (first, *_, end, _, _), (second, *_) = events(out)
     assert (first, second) == (name, "whole.mp4") and 1 < float(end) < 5
     assert decoded(out / "cut.interactions.mp4")[-1][0] == pytest.approx(float(end), abs=0.1)
     assert re.search(f"{name}: it is (damaged|cut short) at", capsys.readouterr().err)
@@ -223,10 +227,58 @@ def test_only_our_own_unedited_files_are_replaced(tmp_path):
         predict([clip, tmp_path / "a.interactions.mp4"], tmp_path)
     for path in (tmp_path / "events.csv", tmp_path / "a.interactions.mp4"):
         path.write_bytes(edited := path.read_bytes() + b"mine")
-        with pytest.raises(InputError, match=f"{path.name} was edited"):
+        with pytest.raises(InputError, match=f"{path.name} is not as"):
             predict([clip], tmp_path, riders := Riders())
         assert path.read_bytes() == edited and not riders.sizes
         path.unlink()
+
+
+def test_an_earlier_releases_folder_is_taken_over(tmp_path):
+    (out := tmp_path / "out").mkdir()
+    for name in "events.csv", "a.interactions.mp4":
+        (out / name).write_text(name)
+        with (out / ".video.sha256").open("a") as digests:
+            digests.write(hashlib.sha256(name.encode()).hexdigest() + "\n")
+    assert len(predict([pan(tmp_path / "a.mp4", 1)], out)) == 1
+    assert len(decoded(out / "a.interactions.mp4")) == 25
+
+
+def test_events_that_are_edited_during_a_call_are_kept(tmp_path):
+    predict([clip := pan(tmp_path / "a.mp4", 1)], tmp_path)
+    editing = Riders(lambda _: (tmp_path / "events.csv").write_text("mine") and 0.8)
+    with pytest.raises(InputError, match=r"results are in events-2\.csv"):
+        predict([clip], tmp_path, editing)
+    assert (tmp_path / "events.csv").read_text() == "mine"
+    assert "ride,bicycle" in (tmp_path / "events-2.csv").read_text()
+
+
+@pytest.mark.parametrize("is_first_call", [True, False])
+def test_a_stop_keeps_what_was_scored_beside_any_earlier_result(tmp_path, is_first_call):
+    clips, out = [pan(tmp_path / "a.mp4", 1), pan(tmp_path / "b.mp4")], tmp_path / "out"
+    if not is_first_call:
+        predict(clips, out, Riders(phrases=["cycling"]))
+    before = {path: path.read_bytes() for path in out.glob("[!.]*")}
+    stopped = Riders(lambda n: signal.raise_signal(signal.SIGTERM) if n == 4 + 6 else 0.8)
+    with pytest.raises(SystemExit, match="143"):
+        predict(clips, out, stopped)
+    assert (out / "events.unfinished.csv").read_text().splitlines()[1:] == [
+        "a.mp4,1,ride,bicycle,0.000,1.000,0.8,riding",
+        "b.mp4,1,ride,bicycle,0.000,1.480,0.8,riding",
+    ]
+    assert len(decoded(out / "b.unfinished.interactions.mp4")) == 37
+    assert {path: path.read_bytes() for path in before} == before
+    assert (out / "events.csv").exists() != is_first_call
+    assert len(predict(clips, out)) == 2 and not list(out.glob("*unfinished*"))
+
+
+def test_two_phrases_for_an_action_without_an_object_each_get_their_event(tmp_path):
+    runners = Riders(verb="run", phrases=["=run", "running, fast"], thing="")
+    assert predict([pan(tmp_path / "a.mp4", 1)], tmp_path, runners) == [
+        ["a.mp4", "1", "run", "", "0.000", "1.000", "0.8", phrase]
+        for phrase in ("'=run", "running, fast")
+    ]
+    _, pixels = decoded(tmp_path / "a.interactions.mp4")[0]
+    assert pixels[70, 18, 1] > 140 and np.abs(pixels[80, :40] - np.int16(96)).max() < 20
 
 
 def test_bad_input_is_one_message(tmp_path):
@@ -252,7 +304,7 @@ def test_a_clip_ten_times_as_long_takes_the_same_memory(tmp_path):
         return most
 
     _, short, long = map(peak, (1, 3, 30))  # the first loads the font
-    assert long < 1.2 * short
+    assert long < short + 6 * scene().nbytes
 
 
 def test_inputs_are_sorted_and_checked_without_heavy_imports():
