@@ -1,17 +1,32 @@
 """Rb-PaStaNet: human-object interactions from body-part states and rules."""
 
-from typing import TYPE_CHECKING, Any
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.3.0"
+__all__ = ["Event", "InputError", "Interaction", "Prediction", "Predictor", "Watcher"]
 
 if TYPE_CHECKING:
+    from rbpasta_jax.inference.interactions import Interaction, Prediction
     from rbpasta_jax.inference.predictor import Predictor
+    from rbpasta_jax.video.events import Event
+    from rbpasta_jax.video.watcher import Watcher
+    from tfds_hicodet.errors import InputError
+else:  # a type checker that saw `__getattr__` would accept any name
+    _MODULES = {
+        "Event": "rbpasta_jax.video.events",
+        "InputError": "tfds_hicodet.errors",
+        "Interaction": "rbpasta_jax.inference.interactions",
+        "Prediction": "rbpasta_jax.inference.interactions",
+        "Predictor": "rbpasta_jax.inference.predictor",
+        "Watcher": "rbpasta_jax.video.watcher",
+    }
 
-__all__ = ["Predictor"]
+    def __getattr__(name: str) -> type:
+        """Imports JAX only for those who ask for the predictor."""
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name]), name)
 
-
-def __getattr__(name: str) -> Any:
-    """Imports JAX only for those who ask for the predictor."""
-    if name != "Predictor":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from rbpasta_jax.inference.predictor import Predictor
-
-    return Predictor
+    def __dir__() -> list[str]:
+        return sorted([*globals(), *__all__])
