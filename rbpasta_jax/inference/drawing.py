@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,8 @@ def draw_prediction(prediction: Prediction) -> Image.Image:
         placed.append(centre)
         _badge(pen, centre.tolist(), number, colour)
 
-    rows = list(map(_key_lines, pairs)) or [[(prediction.reason, 15, _FAINT_INK)]]
+    reason = textwrap.wrap(prediction.reason, max(width, _LEAST_WIDTH) // 9, max_lines=3)
+    rows = list(map(_key_lines, pairs)) or [[(line, 15, _FAINT_INK) for line in reason]]
     tops = list(
         itertools.accumulate((len(row) * _LINE + _MARGIN for row in rows), initial=height + _MARGIN)
     )

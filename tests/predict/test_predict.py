@@ -39,7 +39,7 @@ def test_with_the_runs_boxes_it_repeats_the_runs_predictions(predict, demo_run, 
     for row in read_rows(demo_run.workdir / "predictions.csv"):
         expected[row["image"]].append(row)
     rows = read_rows(tmp_path / "out/predictions.csv")
-    assert len(results) == 31 and list(rows[0]) == list(row)
+    assert len(results) == 31 and list(rows[0]) == [*row, "phrase", "person"]
     for name, wanted in expected.items():
         wanted.sort(key=lambda row: -float(row["score"]))
         own = [row for row in rows if row["image"] == name]
