@@ -29,12 +29,26 @@ class Diagnosis:
         return np.bincount(truth.classes, minlength=len(truth.vocabulary.classes))
 
     @functools.cached_property
-    def lost(self) -> Float[np.ndarray, "kinds classes"]:
-        """The AP that mending each of `MISTAKES` alone would add."""
+    def ap(self) -> Float[np.ndarray, " classes"]:
+        """NaN for a class without test pairs."""
         ranking, recalls = self.mistakes.ranking, self.mistakes.protocol.recall_thresholds
         by_class = zip(np.split(ranking.hits, ranking.starts[1:-1]), self.test_pairs, strict=True)
-        ap = [average_precision(hits, pairs, recalls) if pairs else 0 for hits, pairs in by_class]
-        return np.nan_to_num([self.mistakes.mended_ap(kind) - ap for kind in MISTAKES]).clip(0)
+        return np.array([average_precision(h, n, recalls) if n else np.nan for h, n in by_class])
+
+    @functools.cached_property
+    def lost(self) -> Float[np.ndarray, "kinds classes"]:
+        """The AP that mending each of `MISTAKES` alone would add."""
+        return np.nan_to_num([self.mistakes.mended_ap(kind) - self.ap for kind in MISTAKES]).clip(0)
+
+    @functools.cached_property
+    def reaches(self) -> Bool[np.ndarray, " rows"]:
+        """Whether a row scores the threshold or more."""
+        return self.mistakes.predictions.scores.astype(float) >= self.threshold
+
+    @functools.cached_property
+    def missed(self) -> Bool[np.ndarray, " pairs"]:
+        """At the threshold: mAP counts a hit with a low score, but a user never sees it."""
+        return ~np.append(self.reaches, False)[self.mistakes.ranking.pair_hits]
 
     @functools.cached_property
     def confusion(self) -> Int[np.ndarray, "verbs verbs+1"]:
@@ -109,7 +123,7 @@ class Diagnosis:
         }
 
     def tally(self, kind: Kind) -> tuple[int, int]:
-        """The kind's rows that reach the threshold, and the annotated pairs that it lost."""
-        reach = self.mistakes.predictions.scores.astype(float) >= self.threshold
-        rows, pairs = self.mistakes.row_kinds[reach] == kind, self.mistakes.pair_kinds == kind
-        return int(rows.sum()), int(pairs.sum())
+        """The kind's false alarms and missed pairs. Those of `HIT` were found with a low score."""
+        rows = self.mistakes.row_kinds[self.reaches] == kind
+        pairs = self.mistakes.pair_kinds[self.missed] == kind
+        return 0 if kind == Kind.HIT else int(rows.sum()), int(pairs.sum())

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from rbpasta_jax.evaluation.counting import counted
+from rbpasta_jax.evaluation.overlaps import is_given
 from tfds_hicodet.boxes import iou
 
 if TYPE_CHECKING:
@@ -24,11 +26,14 @@ class Ranking(NamedTuple):
     rows: Int[np.ndarray, " ranked"]
     hits: Bool[np.ndarray, " ranked"]
     starts: Int[np.ndarray, " classes+1"]
+    pair_hits: Int[np.ndarray, " pairs"]  # the row that found each annotated pair, or -1
 
 
 def rank(predictions: Predictions, truth: Truth, protocol: Protocol) -> Ranking:
     class_count = len(truth.vocabulary.classes)
     rows = np.argsort(predictions.images, kind="stable")  # ties keep image order, then row order
+    if not (judged := counted(predictions, truth)).all():
+        rows = rows[judged[rows]]
     if protocol.skips_images_without_pairs:
         rows = rows[np.isin(predictions.images[rows], truth.images)]
     if protocol.most_per_image:
@@ -49,7 +54,9 @@ def rank(predictions: Predictions, truth: Truth, protocol: Protocol) -> Ranking:
     np.minimum.at(first_claims, claims[claiming], claiming)
     hits = np.zeros(len(rows) + 1, bool)
     hits[first_claims] = True
-    return Ranking(rows, hits[:-1], starts)
+    pair_hits, found = np.full(len(truth.classes), -1), first_claims < len(rows)
+    pair_hits[found] = rows[first_claims[found]]
+    return Ranking(rows, hits[:-1], starts, pair_hits)
 
 
 def _best_first(
@@ -84,7 +91,8 @@ def _closest_pairs(
     predictions = type(predictions)(*map(np.ascontiguousarray, predictions))  # or `take` copies
     true_humans = truth.human_boxes + protocol.truth_shift
     true_objects = truth.object_boxes + protocol.truth_shift
-    left, right = true_humans[by_key, 0], true_humans[by_key, 2]
+    left = np.nan_to_num(true_humans[by_key, 0], nan=-np.inf)
+    right = np.nan_to_num(true_humans[by_key, 2], nan=np.inf)
 
     for start in range(0, len(closest), _ROWS_AT_ONCE):
         block = slice(start, start + _ROWS_AT_ONCE)
@@ -106,12 +114,15 @@ def _closest_pairs(
         rows, pairs = np.repeat(rows, counts)[near], by_key[slots[near]]
 
         overlaps = np.ones(len(rows))
-        for boxes, true_boxes in (
-            (predictions.human_boxes, true_humans),
-            (predictions.object_boxes, true_objects),
+        # A label without any box fits every row, but only just, so that one with boxes goes first.
+        for boxes, true_boxes, unboxed in (
+            (predictions.human_boxes, true_humans, protocol.least_overlap),
+            (predictions.object_boxes, true_objects, 1),
         ):
             shifted = _shifted(boxes, rows, protocol.prediction_shift)
-            overlaps = np.minimum(overlaps, iou(shifted, true_boxes.take(pairs, axis=0)))
+            labelled = true_boxes.take(pairs, axis=0)
+            own = np.where(is_given(labelled), iou(shifted, labelled), unboxed)
+            overlaps = np.minimum(overlaps, own)
             enough = np.flatnonzero(overlaps >= protocol.least_overlap)
             rows, pairs, overlaps = rows[enough], pairs[enough], overlaps[enough]
 

@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 
+from rbpasta_jax.evaluation.overlaps import is_given
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
 from tfds_hicodet import hico
@@ -27,6 +28,8 @@ def write_mat(path: PathLike, predictions: Predictions, truth: Truth) -> None:
         )
     if len(predictions.scores) > MAX_ROWS:
         raise InputError(f"a .mat file holds at most {MAX_ROWS:,} predictions. Keep the best.")
+    boxed = is_given(predictions.object_boxes)  # the toolkit would count the others as wrong
+    predictions = Predictions(*(field[boxed] for field in predictions))
     inclusive = np.array([0, 0, 1, 1], np.float64)
     boxes = predictions.human_boxes - inclusive, predictions.object_boxes - inclusive
     keys = np.ravel_multi_index((predictions.classes, predictions.images), shape, order="F")

@@ -71,7 +71,7 @@ def evaluate(
 
 
 def match(predictions: Predictions, truth: Truth) -> Bool[np.ndarray, " rows"]:
-    """Which rows are hits under the official protocol."""
+    """Which rows are hits under the official protocol. A row that is not `counted` is none."""
     predictions.check(len(truth.image_names), len(truth.vocabulary.classes))
     ranking = rank(predictions, truth, PROTOCOLS["official"])
     hits = np.zeros(len(predictions.scores), bool)

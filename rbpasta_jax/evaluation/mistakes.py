@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rbpasta_jax.evaluation.matching import Ranking, rank
-from rbpasta_jax.evaluation.overlaps import best_of_each, overlaps
+from rbpasta_jax.evaluation.overlaps import best_of_each, is_given, overlaps
 from rbpasta_jax.evaluation.precision import average_precision
 from rbpasta_jax.evaluation.protocols import PROTOCOLS, Protocol
+from tfds_hicodet.vocabulary import NO_OBJECT
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -40,7 +41,7 @@ class Kind(enum.IntEnum):
 
 
 MISTAKES = tuple(Kind)[1:]
-UNRANKED = -1  # the kind of a row that the protocol leaves out
+UNRANKED = -1  # the kind of a row that is not counted, or that the protocol leaves out
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -103,14 +104,13 @@ def find_mistakes(predictions: Predictions, truth: Truth, protocol: str = "offic
         kept = np.flatnonzero(ranked & (overlap >= np.where(same, NEAR, enough)))
         near.append((met.rows[kept], met.pairs[kept], overlap[kept], same[kept]))
     rows, pairs, overlap, same = map(np.concatenate, zip(*near, strict=True))
-    matches, is_hit = overlap >= enough, kinds[rows] == Kind.HIT
+    matches, taken = overlap >= enough, ranking.pair_hits >= 0
+    about[ranking.pair_hits[taken]] = np.flatnonzero(taken)
 
     def assign(chosen: np.ndarray, merit: np.ndarray, kind: Kind) -> None:
         best = np.flatnonzero(chosen)[best_of_each(rows[chosen], merit[chosen])]
         kinds[rows[best]], about[rows[best]] = kind, pairs[best]
 
-    assign(is_hit & same, overlap, Kind.HIT)
-    taken = np.isin(np.arange(len(truth.classes)), about[kinds == Kind.HIT])
     merit = overlap + ~taken[pairs]  # a row is about a pair that still needs it, if there is one
     for chosen, kind in (
         (matches & same & taken[pairs], Kind.DUPLICATE),
@@ -124,6 +124,9 @@ def find_mistakes(predictions: Predictions, truth: Truth, protocol: str = "offic
     # Later lines win. Without its object a person is in no row, so the object takes the blame.
     pair_kinds = np.where(pair_found[0], Kind.WRONG_PAIR, Kind.MISSED_PERSON).astype(np.int8)
     pair_kinds[~pair_found[1]] = Kind.MISSED_OBJECT
+    lone = np.array([thing == NO_OBJECT for _, thing in truth.vocabulary.class_names])
+    pair_kinds[lone[truth.classes]] = Kind.WRONG_VERB  # there is no object to miss or to mix up
+    pair_kinds[~is_given(truth.object_boxes) & ~pair_found[0]] = Kind.MISSED_PERSON
     pair_kinds[pairs[matches]] = Kind.WRONG_VERB
     pair_kinds[about[kinds == Kind.POOR_BOX]] = Kind.POOR_BOX
     pair_kinds[about[kinds == Kind.WRONG_VERB]] = Kind.WRONG_VERB

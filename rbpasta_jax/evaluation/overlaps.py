@@ -11,7 +11,7 @@ from tfds_hicodet.boxes import iou
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from jaxtyping import Float, Int
+    from jaxtyping import Bool, Float, Int
 
     from rbpasta_jax.evaluation.predictions import Predictions
     from rbpasta_jax.evaluation.truth import Truth
@@ -20,10 +20,17 @@ _MEETINGS_AT_ONCE = 1 << 15  # keeps temporaries in cache, however crowded an im
 
 
 class Overlaps(NamedTuple):
+    """Anything overlaps a box that a label does not give, and a row's missing box overlaps none."""
+
     rows: Int[np.ndarray, " meetings"]  # ascending; a row's meetings are all in one block
     pairs: Int[np.ndarray, " meetings"]
     human: Float[np.ndarray, " meetings"]
     object: Float[np.ndarray, " meetings"]  # zero between objects of different names
+
+
+def is_given(boxes: Float[np.ndarray, "... 4"]) -> Bool[np.ndarray, "..."]:
+    """A box that is not given is four NaNs."""
+    return ~np.isnan(boxes[..., 0])
 
 
 def overlaps(boxes: Predictions | Truth, truth: Truth) -> Iterator[Overlaps]:
@@ -43,8 +50,18 @@ def overlaps(boxes: Predictions | Truth, truth: Truth) -> Iterator[Overlaps]:
         pairs = by_image[np.arange(len(rows)) + np.repeat(shifts, counts[block])]
         alike = np.flatnonzero(objects[boxes.classes[rows]] == objects[truth.classes[pairs]])
         thing = np.zeros(len(rows))
-        thing[alike] = iou(things.take(rows[alike], 0), true_things.take(pairs[alike], 0))
-        yield Overlaps(rows, pairs, iou(humans.take(rows, 0), true_humans.take(pairs, 0)), thing)
+        thing[alike] = _overlap(things.take(rows[alike], 0), true_things.take(pairs[alike], 0))
+        human = _overlap(humans.take(rows, 0), true_humans.take(pairs, 0))
+        yield Overlaps(rows, pairs, human, thing)
+
+
+def _overlap(
+    boxes: Float[np.ndarray, "meetings 4"], labelled: Float[np.ndarray, "meetings 4"]
+) -> Float[np.ndarray, " meetings"]:
+    overlap = iou(boxes, labelled)
+    unknown = np.flatnonzero(np.isnan(overlap))
+    overlap[unknown] = ~is_given(labelled[unknown])
+    return overlap
 
 
 def best_of_each(

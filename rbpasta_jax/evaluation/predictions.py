@@ -39,7 +39,7 @@ class Predictions(NamedTuple):
     classes: Int[np.ndarray, " rows"]
     scores: Float[np.ndarray, " rows"]
     human_boxes: Float[np.ndarray, "rows 4"]
-    object_boxes: Float[np.ndarray, "rows 4"]
+    object_boxes: Float[np.ndarray, "rows 4"]  # NaN where an answer has none
 
     @classmethod
     def concatenate(cls, batches: Iterable[Predictions]) -> Predictions:
@@ -69,10 +69,15 @@ class Predictions(NamedTuple):
             require((ids >= 0) & (ids < count), f"the {name} is not an index below {count}.")
         remedy = "Correct or remove the row."
         require(np.isfinite(self.scores), f"the score is empty, NaN or infinite. {remedy}")
-        for name, boxes in (("human", self.human_boxes), ("object", self.object_boxes)):
-            require(np.isfinite(boxes), f"the {name} box is empty, NaN or infinite. {remedy}")
+        require(np.isfinite(self.human_boxes), f"the human box is empty, NaN or infinite. {remedy}")
+        if not (finite := np.isfinite(self.object_boxes)).all():
             require(
-                (boxes[:, 0] <= boxes[:, 2]) & (boxes[:, 1] <= boxes[:, 3]),
+                finite | np.isnan(self.object_boxes).all(1, keepdims=True),
+                "the object box is partly empty, or infinite. Give all four corners or none.",
+            )
+        for name, boxes in (("human", self.human_boxes), ("object", self.object_boxes)):
+            require(
+                ~((boxes[:, 0] > boxes[:, 2]) | (boxes[:, 1] > boxes[:, 3])),
                 f"the {name} box ends before it starts. Give corners (x1, y1, x2, y2), not sizes.",
             )
 
@@ -148,8 +153,8 @@ def write_csv(
 
     def corner_cells(values: Float[np.ndarray, " rows"]) -> pa.Array:
         # A box repeats for every class and partner, so only distinct values are formatted.
-        encoded = pa.array(values.astype(np.float64)).dictionary_encode()
-        return encoded.dictionary.cast(pa.string()).take(encoded.indices)
+        encoded = pa.array(values.astype(np.float64), mask=np.isnan(values)).dictionary_encode()
+        return encoded.dictionary.cast(pa.string()).take(encoded.indices).fill_null("")
 
     predictions.check(len(image_names), len(vocabulary.classes))
     images = pa.array(["\n" + text_cell(name) for name in image_names], pa.string())

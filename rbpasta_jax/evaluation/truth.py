@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Truth:
+    """A box that a label does not give is four NaNs: the object's, or both."""
+
     vocabulary: Vocabulary
     image_names: tuple[str, ...]
     images: Int[np.ndarray, " pairs"]

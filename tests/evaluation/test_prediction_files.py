@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from rbpasta_jax.evaluation.matlab_export import write_mat
 from rbpasta_jax.evaluation.predictions import read_predictions, write_csv
 from tfds_hicodet.errors import InputError
+from tfds_hicodet.vocabulary import Vocabulary
 
 HEADER = "image,verb,object,score,h_x1,h_y1,h_x2,h_y2,o_x1,o_y1,o_x2,o_y2\n"
 CLEAN = (
@@ -77,6 +78,19 @@ def test_files_as_people_save_them(read, make_predictions, content):
     np.testing.assert_equal(tuple(read(content)), tuple(make_predictions(ROWS)))
 
 
+def test_an_answer_may_lack_its_object_and_its_box(tmp_path, truth, make_predictions):
+    vocabulary = Vocabulary(("run", "hold"), ("", "cat", "person"), ((0, 0), (1, 1)))
+    rows = [(0, 0, 0.5, (1, 2, 3, 4), [np.nan] * 4), (0, 1, 1, (1, 2, 3, 4), (5, 6, 7, 8))]
+    for count in 1, 2:  # with one row, whole columns are empty
+        written = make_predictions(rows[:count])
+        write_csv(path := tmp_path / "p.csv", written, ["a.jpg"], vocabulary)
+        header, *lines = path.read_text().splitlines()
+        assert lines[0] == "a.jpg,run,,0.5,1,2,3,4,,,,"
+        path.write_text("\n".join([f"{header},phrase,person", *(f'{x},"a, b",1' for x in lines)]))
+        found = read_predictions(path, ["a.jpg"], vocabulary)
+        np.testing.assert_equal(tuple(found), tuple(written))
+
+
 def test_gzipped_csv(read):
     assert read(gzip.compress(CLEAN.encode()), "p.csv.gz").classes.tolist() == [2, 0]
 
@@ -93,6 +107,8 @@ def test_gzipped_csv(read):
         ("0.25,", "0,25,", "row 3: .* 13 cells"),
         ("0,0,9,9", '0,"1,234",9,9', "row 3: h_y1 .* thousands"),
         ("0,0,9,9", "10,0,9,9", "row 3: the human box ends before"),
+        ("0,0,9,9", ",,,", "row 3: the human box is empty"),
+        ("1,1,2,2", "1,1,,", "row 3: the object box is partly empty"),
         ("score", "scores", "no 'score' column .*'scores'"),
         ("o_y2", "o_y2,Score", "two 'score' columns"),
         (CLEAN, "", "no header"),
@@ -140,7 +156,8 @@ def test_bad_json_names_the_entry(read, change, message):
 
 
 def test_mat_export_has_the_toolkits_layout(tmp_path, truth, make_predictions):
-    write_mat(tmp_path / "d.mat", make_predictions(ROWS), truth)
+    unboxed = (0, 1, 0.5, (0, 0, 9, 9), [np.nan] * 4)
+    write_mat(tmp_path / "d.mat", make_predictions([*ROWS, unboxed]), truth)
     cells = scipy.io.loadmat(tmp_path / "d.mat")["all_boxes"]
     assert [[cell.size for cell in row] for row in cells] == [[9, 0], [0, 0], [0, 9]]
     assert cells[2, 1].tolist() == [[1, 2, 2.25, 3, 5, 6, 6, 7, 0.5]]
