@@ -40,6 +40,7 @@ class Results:
     pairs_trained_on: list[int]
     history: list[dict[str, Any]]
     threshold: float  # the model's suggested one
+    verdict: dict[str, Any] | None = None  # its "text" says in plain words what training changed
 
     @functools.cached_property
     def diagnosis(self) -> Diagnosis:

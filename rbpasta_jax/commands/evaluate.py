@@ -5,14 +5,16 @@ import concurrent.futures
 import json
 import math
 import os
+import textwrap
 
+from rbpasta_jax.evaluation.counting import counted
 from rbpasta_jax.evaluation.diagnosis import Diagnosis
 from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.mistakes import find_mistakes
 from rbpasta_jax.evaluation.predictions import start_reading
 from rbpasta_jax.evaluation.protocols import PROTOCOLS
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.reporting.summary import facts_text, map_table
+from rbpasta_jax.reporting.summary import facts_text, ignored_text, map_table
 from tfds_hicodet.annotations import files_read, is_hico_det, read_annotations
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import check_outputs, write_atomically
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", metavar="FILE.html", help="a page that explains the mistakes")
     parser.add_argument("--images", metavar="FOLDER", help="the test photographs, for --report")
     parser.add_argument(
-        "--threshold", type=float, default=0.5, help="for precision and recall (default: 0.5)"
+        "--threshold", type=float, default=0.5, help="the least score of an answer (default: 0.5)"
     )
 
 
@@ -68,6 +70,8 @@ def run(arguments: argparse.Namespace) -> None:
     predictions = reading.result()(truth.image_names, truth.vocabulary, annotations.open_classes)
     metrics = evaluate(predictions, truth, protocol=arguments.protocol, unseen=unseen)
     print(map_table(metrics))
+    if ignored := ignored_text(counted(predictions, truth), truth):
+        print(textwrap.fill(ignored, 100))
     if is_hico_det(annotations) and not annotations.has_image_labels:
         print("Known Object is approximated from the boxes: add --image-labels anno.mat.")
     if arguments.output:

@@ -47,7 +47,7 @@ def ap_by_training_count(series: Series) -> bytes:
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)  # a class may have no training pair
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         most = max(count for points in series.values() for count, _ in points)
-        axes.set(xlabel="training pairs of the class", ylabel="Default AP")
+        axes.set(xlabel="training labels of the class", ylabel="AP")
         axes.set(xlim=(0, max(1.2 * most, 10)), ylim=(0, 100))
 
     return _chart(plot, list(series))

@@ -3,42 +3,47 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
 
 from rbpasta_jax.evaluation.diagnosis import Diagnosis
 from rbpasta_jax.evaluation.mistakes import MISTAKES, Kind
 from rbpasta_jax.reporting import charts
+from rbpasta_jax.reporting.cases import LOW_SCORE
 
 MOST_VERBS = 20  # in the confusion matrix
 _MEANINGS = {
-    Kind.MISSED_PERSON: "The object was found, but not the person.",
-    Kind.MISSED_OBJECT: "No prediction has the object.",
-    Kind.POOR_BOX: "The right class, but a box overlaps by only 0.1 to 0.5.",
-    Kind.WRONG_PAIR: "Two boxes that are no annotated pair, or a pair never put together.",
-    Kind.WRONG_VERB: "The right person and object, with another verb.",
-    Kind.DUPLICATE: "A second prediction of one pair.",
+    Kind.HIT: "The right prediction was made, but it scored under the threshold.",
+    Kind.MISSED_PERSON: "No prediction has the labelled person.",
+    Kind.MISSED_OBJECT: "No prediction has the labelled object.",
+    Kind.POOR_BOX: "The class is right, but a box is too far from the labelled one.",
+    Kind.WRONG_PAIR: "No label has this person with this object. The prediction may still be true, "
+    "if the labels lack it. Or a labelled person and object were both found, but never together.",
+    Kind.WRONG_VERB: "The person and the object are right, but the label has another verb.",
+    Kind.DUPLICATE: "A prediction with a better score has found the same label.",
 }
 
 Json = dict[str, Any]
 
 
 def losses(diagnosis: Diagnosis, lost: dict[str, float]) -> list[Json]:
-    rows: list[Json] = [
+    """The costliest kind first. Low scores come last, since mAP has no threshold."""
+    return [
         {
-            "kind": kind.label,
+            "kind": LOW_SCORE if kind == Kind.HIT else kind.label,
             "meaning": _MEANINGS[kind],
-            "lost": lost[kind.name.lower()],
-            "share": lost[kind.name.lower()] / max(*lost.values(), 1),
+            "lost": lost.get(kind.name.lower()),
+            "share": lost.get(kind.name.lower(), 0) / max(*lost.values(), 1),
             "tally": diagnosis.tally(kind),
         }
-        for kind in MISTAKES
+        for kind in [*sorted(MISTAKES, key=lambda kind: -lost[kind.name.lower()]), Kind.HIT]
     ]
-    return sorted(rows, key=lambda row: -row["lost"])
 
 
 def costliest(diagnosis: Diagnosis) -> list[str]:
-    """For each class."""
-    return [MISTAKES[own.argmax()].label if own.max() >= 0.005 else "" for own in diagnosis.lost.T]
+    """For each class. Where no kind helps if mended alone, it is the one that lost most labels."""
+    mistakes, labels = diagnosis.mistakes, np.zeros((len(diagnosis.ap), len(Kind)), int)
+    np.add.at(labels, (mistakes.truth.classes, mistakes.pair_kinds), 1)
+    merits = np.where(diagnosis.lost.max(0)[:, None] >= 0.005, diagnosis.lost.T, labels[:, 1:])
+    return [MISTAKES[own.argmax()].label if own.any() else "" for own in merits]
 
 
 def confusion(diagnosis: Diagnosis) -> Json:
@@ -65,33 +70,16 @@ def confusion(diagnosis: Diagnosis) -> Json:
 
 
 def thresholds(diagnosis: Diagnosis) -> Json:
+    """For the page's slider: each class's labels, and its predictions and hits at each cut-off."""
     cut_offs, (kept, hits), pairs = diagnosis.cut_offs, diagnosis.counts, diagnosis.test_pairs
-    overall = _percentages(kept.sum(0), hits.sum(0), pairs.sum())
-    series = {name: list(zip(cut_offs, own, strict=True)) for name, own in overall.items()}
-    places = 100 * (cut_offs - cut_offs[0]) / np.ptp(cut_offs)
-
-    def curves(percentages: dict[str, Float[np.ndarray, " cut_offs"]]) -> Json:
-        """As the points of SVG lines, which the page's slider reads too."""
-        return {
-            name: " ".join(
-                f"{x:.3g},{y:.0f}" for x, y in zip(places, own, strict=True) if not np.isnan(y)
-            )
-            for name, own in percentages.items()
-        }
-
+    overall = int(pairs.sum()), kept.sum(0).tolist(), hits.sum(0).tolist()
+    with np.errstate(invalid="ignore"):  # NaN without predictions or labels, which draws nothing
+        shares = {"precision": hits.sum(0) / kept.sum(0), "recall": hits.sum(0) / pairs.sum()}
+    series = {name: list(zip(cut_offs, 100 * own, strict=True)) for name, own in shares.items()}
     return {
         "cut_offs": [f"{value:.3g}" for value in cut_offs],
-        "places": [f"{value:.3g}" for value in places],
         "chosen": int(cut_offs.searchsorted(diagnosis.threshold)),
         "chart": charts.against_threshold(series, diagnosis.threshold),
-        "overall": curves(overall),
-        "classes": [curves(_percentages(*own)) for own in zip(kept, hits, pairs, strict=True)],
+        "overall": overall,
+        "classes": list(zip(pairs.tolist(), kept.tolist(), hits.tolist(), strict=True)),
     }
-
-
-def _percentages(
-    kept: Int[np.ndarray, " cut_offs"], hits: Int[np.ndarray, " cut_offs"], pairs: int
-) -> dict[str, Float[np.ndarray, " cut_offs"]]:
-    """Precision is NaN from where no row is kept, and recall is without pairs."""
-    with np.errstate(invalid="ignore"):
-        return {"precision": 100 * hits / kept, "recall": 100 * hits / pairs}

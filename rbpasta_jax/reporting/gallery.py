@@ -1,150 +1,130 @@
-"""Hits, mistakes and missed pairs of the test split, as data for a report."""
+"""gallery.json: pictures from the test split, each with what went wrong or right in it."""
 
-import base64
 import functools
-import io
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
-from PIL import Image, ImageDraw
+from jaxtyping import Float
 
 from rbpasta_jax.evaluation.diagnosis import Diagnosis
-from rbpasta_jax.evaluation.mistakes import MISTAKES, Kind
-from rbpasta_jax.evaluation.overlaps import best_of_each
-from rbpasta_jax.evaluation.predictions import Predictions
-from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.inference.drawing import COLOURS, draw_pair
+from rbpasta_jax.evaluation.mistakes import Kind, Mistakes
+from rbpasta_jax.evaluation.overlaps import is_given
 from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.reporting.cases import LOW_SCORE, Case, Outcome, choose_cases
+from rbpasta_jax.reporting.picture import draw
 from rbpasta_jax.results import Results
-from tfds_hicodet.vocabulary import NO_INTERACTION
+from tfds_hicodet.boxes import iou
+from tfds_hicodet.errors import InputError
+from tfds_hicodet.phrases import spelt
 
-FORMAT_VERSION = 2
-MOST_OF_A_KIND = 24
-LOW_SCORE = "low score"  # a hit under the threshold: mAP counts it, but a user never sees it
-_PICTURE = np.array([360, 300])
-_CONTEXT = 1.25  # times the pair's extent
+FORMAT_VERSION = 3
+_SAME_BOX = 0.5  # as for a hit
 _WHY_FALSE = {
-    Kind.POOR_BOX: "A box is too far off.",
-    Kind.WRONG_PAIR: "These two are not an annotated pair.",
-    Kind.WRONG_VERB: "Annotated as {}.",
-    Kind.DUPLICATE: "A better-scored prediction has this pair.",
+    Kind.POOR_BOX: "A box is too far from the labelled one.",
+    Kind.WRONG_PAIR: "No label says this. If it is true, the labels lack it.",
+    Kind.WRONG_VERB: "It is labelled “{labelled}”. If both are true, the labels lack this one.",
+    Kind.DUPLICATE: "A prediction with a better score has found the same label.",
 }
 _WHY_MISSED = {
+    Kind.HIT: "It was predicted, but under the threshold.",
     Kind.MISSED_PERSON: "No prediction has this person.",
     Kind.MISSED_OBJECT: "No prediction has this object.",
-    Kind.POOR_BOX: "Only boxes that are too far off were predicted.",
-    Kind.WRONG_PAIR: "Both were found, but never together.",
-    Kind.WRONG_VERB: "Predicted only with other verbs.",
+    Kind.POOR_BOX: "The predicted boxes are too far from the labelled ones.",
+    Kind.WRONG_PAIR: "The person and the object were both found, but never together.",
+    Kind.WRONG_VERB: "It was predicted only as something else.",
 }
 
 Json = dict[str, Any]
 
 
+def class_name(verb: str, thing: str) -> str:
+    return spelt(verb, thing).replace("_", " ")
+
+
 def pick_examples(results: Results) -> Json:
     gallery = gallery_of(results.diagnosis, results.photograph)
-    for example in gallery["examples"]:
-        if (row := example["row"]) is not None and results.attention[row].any():
-            example["attention"] = results.attention[row].tolist()
-            example["rule"] = results.rules[results.predictions.classes[row]].tolist()
+    for case in (case for picture in gallery["pictures"] for case in picture["cases"]):
+        if (row := case["row"]) is not None and results.attention[row].any():
+            case["attention"] = results.attention[row].tolist()
+            case["rule"] = results.rules[results.predictions.classes[row]].tolist()
     return gallery
 
 
 def gallery_of(diagnosis: Diagnosis, photograph: Callable[[int], Photograph | None]) -> Json:
+    """Cases that would look the same, such as two verbs of one pair, share a picture."""
     mistakes, truth = diagnosis.mistakes, diagnosis.mistakes.truth
-    names = [" ".join(pair).replace("_", " ") for pair in truth.vocabulary.class_names]
-    photograph = functools.lru_cache(1)(photograph)
-
-    def describe(label: str, kind: Kind, row: int | None, pair: int) -> Json:
-        source, place = (truth, pair) if row is None else (mistakes.predictions, row)
-        own, shown = names[source.classes[place]], photograph(int(source.images[place]))
-        annotated = names[truth.classes[pair]] if pair >= 0 else own
-        outline = _boxes(truth, pair) if row is not None and kind == Kind.POOR_BOX else None
-        return {
-            "kind": label,
-            "name": own,
-            "classes": list(dict.fromkeys([own, annotated])),
-            "image": truth.image_names[source.images[place]],
-            "row": row,
-            "score": None if row is None else float(mistakes.predictions.scores[row]),
-            "why": (_WHY_MISSED if row is None else _WHY_FALSE).get(kind, "").format(annotated),
-            "jpeg": shown and _picture(shown, _boxes(source, place), outline),
-        }
-
-    def image_of(choice: tuple[str, Kind, int | None, int]) -> int:
-        *_, row, pair = choice
-        return truth.images[pair] if row is None else mistakes.predictions.images[row]
-
-    # Kinds take turns, so that the first screen shows each.
-    kinds = [list(own) for _, own in itertools.groupby(_choose(diagnosis), lambda one: one[0])]
-    chosen = [one for turn in itertools.zip_longest(*kinds) for one in turn if one]
-    examples = {one: describe(*one) for one in sorted(chosen, key=image_of)}  # one decoding each
-    return {"format_version": FORMAT_VERSION, "examples": [examples[one] for one in chosen]}
+    names = [class_name(*pair) for pair in truth.vocabulary.class_names]
+    views: list[tuple[Case, Float[np.ndarray, "4 4"], Json]] = []
+    for case in choose_cases(diagnosis):
+        boxes = _boxes(mistakes, case)
+        alike = (p for c, own, p in views if c.image == case.image and _look_alike(own, boxes))
+        if not (picture := next(alike, None)):
+            picture = {"image": truth.image_names[case.image], "cases": []}
+            views.append((case, boxes, picture))
+        picture["cases"].append(_describe(mistakes, case, names))
+    photograph = functools.lru_cache(1)(photograph)  # in order, each is decoded once
+    unboxed = {*truth.images[~is_given(truth.human_boxes)].tolist()}
+    for case, boxes, picture in sorted(views, key=lambda view: view[0].image):
+        shown = photograph(case.image)
+        picture["jpeg"] = shown and draw(shown, boxes, whole=case.image in unboxed)
+    return {"format_version": FORMAT_VERSION, "pictures": [picture for *_, picture in views]}
 
 
-def _choose(diagnosis: Diagnosis) -> Iterator[tuple[str, Kind, int | None, int]]:
-    """Each example's label, kind, row and pair. The costliest kind comes first."""
-    mistakes, truth = diagnosis.mistakes, diagnosis.mistakes.truth
-    ranking, predictions = mistakes.ranking, mistakes.predictions
-    real = np.array([verb != NO_INTERACTION for verb, _ in truth.vocabulary.class_names])
-    classes, kinds = predictions.classes[ranking.rows], mistakes.row_kinds[ranking.rows]
-    reach = predictions.scores[ranking.rows].astype(float) >= diagnosis.threshold
-    # A false row with a low score is no mistake, unless it stands where a hit should.
-    high = np.arange(len(classes)) - ranking.starts[classes] < diagnosis.test_pairs[classes]
-    costliest = [MISTAKES[i] for i in np.argsort(-diagnosis.lost.sum(1), kind="stable")]
-    groups = [(kind.label, kind, reach | high) for kind in costliest]
-    for label, kind, wanted in [*groups, (LOW_SCORE, Kind.HIT, ~reach), ("hit", Kind.HIT, reach)]:
-        rows = ranking.rows[wanted & (kinds == kind) & real[classes]]
-        rows = _varied(predictions, rows, predictions.scores[rows])
-        pairs = np.flatnonzero((mistakes.pair_kinds == kind) & real[truth.classes] & bool(kind))
-        pairs = _varied(truth, pairs, diagnosis.test_pairs[truth.classes[pairs]])
-        pairs = pairs[~np.isin(pairs, mistakes.row_pairs[rows])]
-        rows = rows[: MOST_OF_A_KIND - min(len(pairs), MOST_OF_A_KIND // 3)]
-        yield from ((label, kind, row, int(mistakes.row_pairs[row])) for row in rows.tolist())
-        yield from ((label, kind, None, p) for p in pairs[: MOST_OF_A_KIND - len(rows)].tolist())
+def _boxes(mistakes: Mistakes, case: Case) -> Float[np.ndarray, "4 4"]:
+    """As `draw` takes them: the prediction's if there is one, and otherwise the label's."""
+    sources = [(mistakes.predictions, case.row), (mistakes.truth, case.pair)]
+    pairs = [(own.human_boxes[at], own.object_boxes[at]) for own, at in sources if at >= 0]
+    shown = np.concatenate(pairs[: 2 if case.kind == Kind.POOR_BOX else 1], dtype=float)
+    return np.pad(shown, ((0, 4 - len(shown)), (0, 0)), constant_values=np.nan)
 
 
-def _varied(
-    source: Predictions | Truth, places: Int[np.ndarray, " many"], merit: Float[np.ndarray, " many"]
-) -> Int[np.ndarray, " few"]:
-    """The best, with one of a class from an image, and every class once before any comes twice."""
-    keys = source.classes[places].astype(np.int64) << 32 | source.images[places]
-    kept = best_of_each(keys, merit)
-    kept = kept[np.lexsort((-merit[kept], source.classes[places[kept]]))]
-    classes = source.classes[places[kept]]
-    turns = np.arange(len(kept)) - classes.searchsorted(classes)
-    kept = kept[np.lexsort((-merit[kept], turns))]
-    return places[kept[:MOST_OF_A_KIND]]
+def _look_alike(ours: Float[np.ndarray, "4 4"], theirs: Float[np.ndarray, "4 4"]) -> bool:
+    return bool(((iou(ours, theirs) >= _SAME_BOX) | ~(is_given(ours) | is_given(theirs))).all())
 
 
-def _boxes(source: Predictions | Truth, place: int) -> Float[np.ndarray, "2 4"]:
-    return np.stack([source.human_boxes[place], source.object_boxes[place]])
+def _describe(mistakes: Mistakes, case: Case, names: list[str]) -> Json:
+    predictions, truth = mistakes.predictions, mistakes.truth
+    is_own = case.row >= 0 and predictions.classes[case.row] == case.class_id
+    if case.outcome == Outcome.MISSED:
+        why, rival = _WHY_MISSED[case.kind], mistakes.pair_answers[case.pair]
+        if case.row < 0 and not is_given(truth.human_boxes[case.pair]):
+            why = "It was not predicted for anyone in this photograph."
+        if rival >= 0 and (other := predictions.classes[rival]) != case.class_id:
+            why += f" “{names[other]}” scored {predictions.scores[rival]:.2f}."
+    else:
+        labelled = names[truth.classes[case.pair]] if case.pair >= 0 else ""
+        why = _WHY_FALSE.get(case.kind, "").format(labelled=labelled)
+    return {
+        "name": names[case.class_id],
+        "outcome": case.outcome.label,
+        "kind": case.kind_label,
+        "row": case.row if is_own else None,
+        "score": float(predictions.scores[case.row]) if is_own else None,
+        "why": why,
+    }
 
 
-def _picture(
-    photograph: Photograph,
-    boxes: Float[np.ndarray, "2 4"],
-    outline: Float[np.ndarray, "2 4"] | None,
-) -> str:
-    """The pair with a little of its surroundings, as a JPEG in base 64."""
-    whole = Image.fromarray(photograph.pixels)
-    every = boxes if outline is None else np.concatenate([boxes, outline])
-    corners = (every / photograph.zoom).reshape(-1, 2).clip(0, whole.size)
-    low, high = corners.min(0), corners.max(0)
-    span = np.minimum(
-        _CONTEXT * (np.maximum(high - low, 8) / _PICTURE).max() * _PICTURE, whole.size
-    )
-    origin = np.clip((low + high - span) / 2, 0, whole.size - span)
-    zoom = (_PICTURE / span).min()
-    window = (*origin, *np.minimum(origin + span, whole.size))
-    picture = whole.resize(np.ceil(span * zoom).astype(int).tolist(), box=window)
-    human, thing, *annotated = ((corners - origin) * zoom).reshape(-1, 4)
-    pen = ImageDraw.Draw(picture)
-    for box in annotated:
-        for colour, width in ("black", 3), ("white", 2):
-            pen.rectangle(box.tolist(), outline=colour, width=width)
-    draw_pair(pen, human, thing, *COLOURS[:2])
-    picture.save(output := io.BytesIO(), "JPEG", quality=75)
-    return base64.b64encode(output.getvalue()).decode()
+def pictures_in(gallery: Mapping[str, Any]) -> list[Json]:
+    """Of any version: a study keeps the gallery of a run that it does not repeat."""
+    if gallery.get("format_version", 0) > FORMAT_VERSION:
+        raise InputError("gallery.json was written by a later version. Upgrade rbpasta-jax.")
+    if "pictures" in gallery:
+        return gallery["pictures"]
+    examples = gallery.get("examples", [])  # version 2
+    if "hits" in gallery:  # version 1
+        examples = [
+            old | {"name": old["name"].replace("_", " "), "kind": kind, "why": old["fault"]}
+            for kind, key in (("", "mistakes"), ("hit", "hits"))
+            for old in gallery[key]
+        ]
+    pictures = []
+    for old in examples:
+        outcome, kind = Outcome.FALSE_ALARM, old["kind"]
+        if kind == "hit":
+            outcome, kind = Outcome.FOUND, ""
+        elif kind == LOW_SCORE or old["score"] is None:
+            outcome = Outcome.MISSED
+        case = old | {"outcome": outcome.label, "kind": kind}
+        pictures.append({"image": old["image"], "jpeg": old["jpeg"], "cases": [case]})
+    return pictures

@@ -9,13 +9,14 @@ import jinja2
 import numpy as np
 from jaxtyping import Float
 
+from rbpasta_jax.evaluation.counting import counted
 from rbpasta_jax.evaluation.diagnosis import Diagnosis
-from rbpasta_jax.evaluation.mistakes import MISTAKES
 from rbpasta_jax.reporting import charts, failures, study_tables
-from rbpasta_jax.reporting.gallery import LOW_SCORE, MOST_OF_A_KIND
+from rbpasta_jax.reporting.cases import KINDS, Outcome
+from rbpasta_jax.reporting.gallery import class_name, pictures_in
 from rbpasta_jax.reporting.rule_figure import MAX_ROWS, rule_figure
 from rbpasta_jax.reporting.study_tables import SETTING_NAMES, Table, subset_name
-from rbpasta_jax.reporting.summary import main_facts
+from rbpasta_jax.reporting.summary import ignored_text, main_facts, verdict_text
 from rbpasta_jax.results import Results
 from rbpasta_jax.rules.table import has_rule
 from tfds_hicodet.body import PARTS
@@ -24,7 +25,6 @@ from tfds_hicodet.vocabulary import Vocabulary
 _CHANGES_SHOWN = 8
 _LEAST_CHANGE = 0.005  # what rounds to zero is no change
 _CLASSES_IN_FULL = 80  # beyond it, the heat map shows each of a verb's rules once
-_COSTLIEST = "Costliest mistake"
 
 Json = Mapping[str, Any]
 RuleTables = Mapping[str, Float[np.ndarray, "classes parts"]]
@@ -39,41 +39,37 @@ class Change(NamedTuple):
 def run_report(results: Results, gallery: Json) -> bytes:
     metrics, tables = results.metrics(), {results.sources["rules"]: results.rules}
     classes, history, counts = metrics["classes"], results.history, results.pairs_trained_on
-    ap, cells, changes = [row["ap_default"] for row in classes], {}, {}
-    rows = {study_tables.piece_name(name): one for name, one in results.pieces.items()}
+    ap, cells, changes = [row["ap_default"] for row in classes], {"AP": _ap_cells(classes)}, {}
+    rows = {study_tables.WHOLE_MODEL: metrics}
     if results.untrained:
-        rows["Fused, before any training"] = results.untrained
-        cells["Untrained AP"] = [_number(row["ap_default"]) for row in results.untrained["classes"]]
-    rows["Fused"] = metrics
+        rows["Before training"] = results.untrained
+        cells["AP before training"] = _ap_cells(results.untrained["classes"])
     if unruled := results.without_rules:
-        rows["Fused, rules switched off at test time"] = unruled
+        rows["With its rules switched off"] = unruled
         pairs = zip(ap, unruled["classes"], strict=True)
         gains = [None if own is None else own - row["ap_default"] for own, row in pairs]
         cells["Change from rules"] = ["-" if gain is None else f"{gain:+.2f}" for gain in gains]
         changes["its rules"] = _changes(classes, gains, cells["Change from rules"])
-    keys = _headline_keys(metrics)
-    labels = [f"{SETTING_NAMES[setting]} {subset_name(subset)}" for setting, subset in keys]
-    figures = [[name, *(_number(one[a].get(b)) for a, b in keys)] for name, one in rows.items()]
-    losses = ("loss", "classes", "interactiveness", "attention", "states")
+    rows |= {f"Piece: {study_tables.piece_name(n)}": one for n, one in results.pieces.items()}
     section = {
-        "tables": [Table("What each piece earns", ["Piece", *labels], figures)],
+        "tables": [_map_table(metrics, rows)],
         "charts": _charts(
-            {name: _curve(history, name) for name in losses},
+            {"": _curve(history, "loss")},
             {subset_name(s): _curve(history, f"validation_{s}") for s in metrics["default"]},
             {"": list(zip(counts, ap, strict=True))},
         ),
         "changes": changes,
-        "classes": _class_table(classes, counts, _ap_cells(classes) | cells, tables),
     }
     return _model_page(
         metrics,
         results.diagnosis,
         section,
-        {"steps": f"{history[-1]['step'] if history else 0:,}", **results.sources},
         subject="run",
+        facts={"training steps": f"{history[-1]['step'] if history else 0:,}", **results.sources},
+        classes=_class_table(classes, counts, cells, tables),
         synthetic=results.synthetic,
         heat_map=_heat_map(tables, results.truth.vocabulary),
-        examples=gallery["examples"],
+        gallery=gallery,
     )
 
 
@@ -82,31 +78,34 @@ def evaluation_report(metrics: Json, diagnosis: Diagnosis, gallery: Json, source
     classes, counts = metrics["classes"], diagnosis.mistakes.truth.vocabulary.train_counts
     points = list(zip(counts or (), (row["ap_default"] for row in classes), strict=False))
     section = {
-        "tables": [],
+        "tables": [_map_table(metrics, {source: metrics})],
         "charts": _charts({}, {}, {"": points}),
         "changes": {},
-        "classes": _class_table(classes, counts, _ap_cells(classes), {}),
     }
-    facts = {"predictions": source, "protocol": metrics["protocol"]}
-    context = {"subject": "evaluation", "synthetic": False, "examples": gallery["examples"]}
-    return _model_page(metrics, diagnosis, section, facts, **context)
+    return _model_page(
+        metrics,
+        diagnosis,
+        section,
+        subject="evaluation",
+        facts={"predictions": source, "protocol": metrics["protocol"]},
+        classes=_class_table(classes, counts, {"AP": _ap_cells(classes)}, {}),
+        synthetic=False,
+        gallery=gallery,
+    )
 
 
 def _model_page(
-    metrics: Json, diagnosis: Diagnosis, section: dict[str, Any], facts: Json, **context: Any
+    metrics: Json, diagnosis: Diagnosis, section: dict[str, Any], **context: Any
 ) -> bytes:
-    thresholds = failures.thresholds(diagnosis)
+    thresholds, mistakes = failures.thresholds(diagnosis), diagnosis.mistakes
     section["charts"] = {"Precision and recall": thresholds["chart"], **section["charts"]}
-    section["classes"]["columns"][_COSTLIEST] = failures.costliest(diagnosis)
-    size = f"{metrics['test_pairs']:,} pairs in {metrics['images']:,} images"
     return _render(
-        facts={"test split": size, **facts},
-        headline=[
-            (SETTING_NAMES[a], subset_name(b), _number(metrics[a][b]), metrics["class_counts"][b])
-            for a, b in _headline_keys(metrics)
-        ],
-        findings=main_facts(metrics),
+        metrics=metrics,
+        verdict=verdict_text(metrics),
+        findings=main_facts(metrics)[1:],  # the headline shows the first
+        ignored=ignored_text(counted(mistakes.predictions, mistakes.truth), mistakes.truth),
         losses=failures.losses(diagnosis, metrics["mistakes"]["lost_map"]),
+        costliest=failures.costliest(diagnosis),
         confusion=failures.confusion(diagnosis),
         thresholds=thresholds,
         sections=[{"title": "In detail", **section}],
@@ -114,16 +113,16 @@ def _model_page(
     )
 
 
-def _headline_keys(metrics: Json) -> list[tuple[str, str]]:
-    subsets = [name for name, count in metrics["class_counts"].items() if count or name == "full"]
-    return [(setting, subset) for setting in SETTING_NAMES for subset in subsets]
+def _map_table(metrics: Json, rows: Mapping[str, Json]) -> Table:
+    counts = metrics["class_counts"]
+    keys = [(a, b) for a in SETTING_NAMES for b in counts if counts[b] or b == "full"]
+    header = [f"{SETTING_NAMES[setting]} {subset_name(subset)}" for setting, subset in keys]
+    figures = [[name, *(_number(one[a].get(b)) for a, b in keys)] for name, one in rows.items()]
+    return Table("mAP", ["", *header], [*figures, ["Classes", *(str(counts[b]) for _, b in keys)]])
 
 
-def _ap_cells(classes: Sequence[Json]) -> dict[str, list[str]]:
-    return {
-        f"{name} AP": [_number(row[f"ap_{setting}"]) for row in classes]
-        for setting, name in SETTING_NAMES.items()
-    }
+def _ap_cells(classes: Sequence[Json]) -> list[str]:
+    return [_number(row["ap_default"]) for row in classes]
 
 
 def study_report(
@@ -135,10 +134,10 @@ def study_report(
         curve=study_tables.curve_chart(summary),
         curve_tables=study_tables.curve_tables(summary),
         synthetic=summary["synthetic"],
-        facts={"seeds": ", ".join(map(str, summary["seeds"])), "gallery from": gallery_run},
+        facts={"seeds": ", ".join(map(str, summary["seeds"])), "pictures from": gallery_run},
         sections=[_cut_section(summary, cut, tables) for cut in summary["cuts"]],
         heat_map=_heat_map(tables, vocabulary),
-        examples=gallery["examples"],
+        gallery=gallery,
     )
 
 
@@ -150,7 +149,7 @@ def _cut_section(summary: Json, cut: Json, tables: RuleTables) -> Json:
         figures = [row["ap_default"] for row in arm["classes"]]
         points[name] = [(n, ap and ap["mean"]) for n, ap in zip(counts, figures, strict=True)]
         if not position:
-            cells[f"Default AP with {name}"] = list(map(study_tables.mean_text, figures))
+            cells[f"AP with {name}"] = list(map(study_tables.mean_text, figures))
             continue
         cells[f"Change with {name}"] = texts = list(map(study_tables.difference_text, figures))
         gains = [ap and ap["difference"]["mean"] for ap in figures]
@@ -192,9 +191,9 @@ def _charts(
     if series := measured(losses):
         drawn[f"Training {loss}{note}"] = charts.curves(series, loss)
     if series := measured(validation):
-        drawn[f"Validation mAP{note}"] = charts.curves(series, "Default mAP")
+        drawn[f"Validation mAP{note}"] = charts.curves(series, "mAP")
     if series := measured(precision):
-        drawn["AP against training count"] = charts.ap_by_training_count(series)
+        drawn["Each class's AP against its training labels"] = charts.ap_by_training_count(series)
     return drawn
 
 
@@ -227,15 +226,18 @@ def _class_table(
         marks = {"unseen": unseen, "rare": row["rare"] and not unseen, "no rule": unruled}
         return [tag for tag, applies in marks.items() if applies]
 
-    columns = {"Training pairs": [f"{n:g}" for n in np.round(counts, 1)]} if counts else {}
+    first, *others = cells.items()  # the page sorts by the first
+    columns = dict([first, ("Test labels", [str(row["test_pairs"]) for row in classes]), *others])
+    if counts:
+        columns["Training labels"] = [f"{n:g}" for n in np.round(counts, 1)]
     return {
         "names": [(_class_name(row), tags(index, row)) for index, row in enumerate(classes)],
-        "columns": {**columns, "Test pairs": [str(row["test_pairs"]) for row in classes], **cells},
+        "columns": columns,
     }
 
 
 def _class_name(row: Json) -> str:
-    return f"{row['verb']} {row['object']}".replace("_", " ")
+    return class_name(row["verb"], row["object"])
 
 
 def _number(value: float | None) -> str:
@@ -255,20 +257,26 @@ def _heat_map(tables: RuleTables, vocabulary: Vocabulary) -> Json | None:
     return {"svg": svg, "shown": len(classes), "ruled": len(ruled), "classes": len(rows)}
 
 
-def _render(**context: Any) -> bytes:
+def _render(gallery: Json, **context: Any) -> bytes:
+    pictures = pictures_in(gallery)
     loader = jinja2.PackageLoader("rbpasta_jax.reporting")
     pages = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     pages.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    pages.filters |= {"number": _number, "thousands": "{:,}".format}
     script = loader.get_source(pages, "report.js")[0]
     page = pages.get_template("report.html").render(
         script=script,
         script_hash=hashlib.sha256(script.encode()).digest(),
         parts=PARTS,
-        kinds=[*(kind.label for kind in MISTAKES), LOW_SCORE, "hit"],
-        most_of_a_kind=MOST_OF_A_KIND,
-        text_columns=[_COSTLIEST],
+        pictures=pictures,
+        pictured={
+            key: {case[key] for picture in pictures for case in picture["cases"]}
+            for key in ("name", "outcome", "kind")
+        },
+        outcomes=[outcome.label for outcome in Outcome],
+        kinds=KINDS,
         synthetic_note=study_tables.SYNTHETIC,
         **context,
     )

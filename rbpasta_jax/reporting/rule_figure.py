@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from rbpasta_jax.rules.table import has_rule
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
+from tfds_hicodet.phrases import spelt
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -51,7 +52,7 @@ def rule_figure(
         classes = np.flatnonzero(ruled | ~ruled.any()).tolist()
     if len(classes) * len(tables) > MAX_ROWS:
         raise InputError(f"a figure holds at most {MAX_ROWS:,} rules. Choose classes with --class.")
-    names = [" ".join(pair).replace("_", " ")[:_LABEL_LETTERS] for pair in vocabulary.class_names]
+    names = [spelt(*pair).replace("_", " ")[:_LABEL_LETTERS] for pair in vocabulary.class_names]
     strips = np.array_split(np.array(classes), math.ceil(len(classes) / _CLASSES_A_STRIP))
     label_heights = [max(len(names[i]) for i in strip) * _LETTER_INCHES + 0.1 for strip in strips]
 

@@ -15,12 +15,7 @@ from tfds_hicodet.spreadsheets import text_cell
 CURVE = "curve.svg"
 SYNTHETIC = "These figures are for SYNTHETIC drawings, and say nothing about real photographs."
 SETTING_NAMES = {"default": "Default", "known_object": "Known Object"}
-PIECES = {
-    "detector": "Detector alone",
-    "instance": "Instance streams",
-    "parts": "Parts",
-    "captions": "Captions",
-}
+WHOLE_MODEL = "Whole model"
 _ESTIMATE = ("mean", "low", "high")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -51,7 +46,7 @@ def cut_name(pairs_per_verb: int) -> str:
 
 
 def piece_name(piece: str) -> str:
-    return PIECES.get(piece, piece.replace("_", " ").capitalize())
+    return piece.replace("_", " ").capitalize()
 
 
 def subset_name(subset: str) -> str:
@@ -131,15 +126,21 @@ def cut_tables(summary: Summary, cut: Summary) -> list[Table]:
     def figures(source: Summary) -> list[Figure]:
         return [source[setting].get(subset) for setting, subset in keys]
 
+    def texts(source: Summary) -> list[str]:
+        return list(map(mean_text, figures(source)))
+
     def with_validation(arm: Summary) -> list[Figure]:
         return figures(arm) + ([] if fault else [arm["validation"]["default"]["full"]])
 
     pieces = [(piece_name(name), piece) for name, piece in baseline["pieces"].items()]
-    pieces.append(("Fused", baseline))
+    pieces.append((WHOLE_MODEL, baseline))
     for arm in ruled:
-        if "parts" in arm["pieces"]:
-            pieces.append((f"Parts with {arm['rules']}", arm["pieces"]["parts"]))
-        pieces.append((f"Fused with {arm['rules']}", arm))
+        pieces += [
+            (f"{piece_name(name)} with {arm['rules']}", piece)
+            for name, piece in arm["pieces"].items()
+            if name in baseline["pieces"] and texts(piece) != texts(baseline["pieces"][name])
+        ]
+        pieces.append((f"{WHOLE_MODEL} with {arm['rules']}", arm))
     scope = cut_name(cut["pairs_per_verb"]) + ", synthetic data" * summary["synthetic"]
     first, against, over, spread = _wording(summary)
     columns = [first, *header, *["Validation"] * (not fault)]
@@ -164,7 +165,7 @@ def cut_tables(summary: Summary, cut: Summary) -> list[Table]:
         Table(
             f"What each piece earns ({scope}; {over})",
             ["Piece", *header],
-            [[name, *map(mean_text, figures(piece))] for name, piece in pieces],
+            [[name, *texts(piece)] for name, piece in pieces],
         ),
     ]
     return [table for table in tables if table.rows]

@@ -1,8 +1,19 @@
 """Metrics for the terminal: a table, and the facts that matter most."""
 
+from __future__ import annotations
+
 import textwrap
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from rbpasta_jax.evaluation.overlaps import is_given
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    import numpy as np
+    from jaxtyping import Bool
+
+    from rbpasta_jax.evaluation.truth import Truth
 
 _ROWS = {"default": "Default mAP", "known_object": "Known Object mAP", "recall": "Mean recall"}
 
@@ -27,21 +38,40 @@ def map_table(metrics: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def ignored_text(counted: Bool[np.ndarray, " rows"], truth: Truth) -> str:
+    """Why some predictions are neither right nor wrong. Empty if all are."""
+    if counted.all():
+        return ""
+    reason = "A prediction without an object's box is ignored where the labels have both boxes."
+    if not is_given(truth.human_boxes).all():
+        reason = (
+            "For a class that has labels without boxes, only the best prediction in each "
+            f"photograph counts. {reason * is_given(truth.object_boxes).any().item()}"
+        )
+    return f"{counted.sum():,} of the {len(counted):,} predictions count. {reason}".strip()
+
+
+def verdict_text(metrics: Mapping[str, Any]) -> str:
+    return (metrics.get("verdict") or {}).get("text", "")
+
+
 def main_facts(metrics: Mapping[str, Any]) -> list[str]:
     """At most three things that a user should know first. The metrics need their `mistakes`."""
     if not metrics["test_pairs"]:
         return []
     mistakes = metrics["mistakes"]
-    facts = _on_verbs(mistakes["verbs"]), _on_losses(mistakes["lost_map"]), _on_training(metrics)
-    known = [fact for fact in facts if fact]
-    return [*known, _on_threshold(mistakes["at_threshold"], metrics["test_pairs"])][:3]
+    found = _on_threshold(mistakes["at_threshold"], metrics["test_pairs"])
+    return [*filter(None, (found, _on_verbs(mistakes["verbs"]), _on_losses(mistakes["lost_map"])))]
 
 
 def facts_text(metrics: Mapping[str, Any]) -> str:
-    return "\n".join(
+    """What training changed, if the metrics say, and then the main facts."""
+    verdict = "\n".join(textwrap.fill(line, 100) for line in verdict_text(metrics).splitlines())
+    facts = "\n".join(
         textwrap.fill(fact, 100, initial_indent="* ", subsequent_indent="  ")
         for fact in main_facts(metrics)
     )
+    return f"{verdict}\n\n{facts}".strip()
 
 
 def _on_verbs(verbs: Mapping[str, Any]) -> str:
@@ -49,13 +79,13 @@ def _on_verbs(verbs: Mapping[str, Any]) -> str:
     if found == right == guessed:  # such as with one verb an object
         return ""
     text = (
-        f"The verb is right for {right / found:.0%} of the {found:,} annotated pairs that were "
-        f"found; always guessing the object's commonest verb gets {guessed / found:.0%}."
+        f"The best-scored verb is right for {right / found:.0%} of the {found:,} labels that have "
+        f"a prediction; always guessing the object's commonest verb gets {guessed / found:.0%}."
     )
     if not (worst := verbs["most_confused"]):
         return text
     verb, called = (worst[key].replace("_", " ") for key in ("verb", "called"))
-    return f'It calls {worst["pairs"]:,} of {worst["of"]:,} "{verb}" pairs "{called}". {text}'
+    return f'It calls {worst["pairs"]:,} of {worst["of"]:,} "{verb}" labels "{called}". {text}'
 
 
 def _on_losses(lost: Mapping[str, float]) -> str:
@@ -64,18 +94,12 @@ def _on_losses(lost: Mapping[str, float]) -> str:
     return f"The costliest mistake is {', then '.join(costs)}." if costs else ""
 
 
-def _on_training(metrics: Mapping[str, Any]) -> str:
-    after, untrained = metrics["default"]["full"], metrics.get("untrained")
-    if not untrained or (before := untrained["default"]["full"]) < after:
-        return ""
-    return f"Training did not help: {after:.1f} mAP, against {before:.1f} before it."
-
-
 def _on_threshold(counts: Mapping[str, Any], test_pairs: int) -> str:
     threshold, kept, hits = counts["threshold"], counts["predictions"], counts["hits"]
     if not kept:
         return f"No prediction reaches the threshold of {threshold:.3g}."
     return (
-        f"Of the {kept:,} predictions that score {threshold:.3g} or more, {hits / kept:.0%} are "
-        f"right, and they find {hits / test_pairs:.0%} of the annotated pairs."
+        f"The predictions that score {threshold:.3g} or more find {hits:,} of the {test_pairs:,} "
+        f"test labels and miss {test_pairs - hits:,}. Of those {kept:,} predictions, "
+        f"{hits / kept:.0%} are right."
     )

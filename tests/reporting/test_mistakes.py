@@ -8,11 +8,17 @@ from rbpasta_jax.evaluation.diagnosis import Diagnosis
 from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.mistakes import MISTAKES, Kind, find_mistakes
 from rbpasta_jax.evaluation.protocols import PROTOCOLS
-from rbpasta_jax.reporting.summary import main_facts
+from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.reporting.cases import MOST_CASES, Outcome, choose_cases
+from rbpasta_jax.reporting.gallery import gallery_of
+from rbpasta_jax.reporting.summary import facts_text, main_facts
+from tfds_hicodet.vocabulary import Vocabulary
 
+GREY = Photograph.of(np.full((6, 300, 3), 128, np.uint8))
 HOLD, PLAY, SIT = range(3)
 ANN, BOB = (0, 0, 40, 100), (200, 0, 240, 100)
 HERS, HIS = (30, 40, 70, 60), (230, 40, 270, 60)
+NO_BOX = (np.nan,) * 4
 OFF = (52, 40, 92, 60)  # overlaps HERS by 0.29
 PAIRS = [(0, PLAY, ANN, HERS), (0, PLAY, BOB, HIS)]
 FOUND, ALSO = (0, PLAY, 0.8, BOB, HIS), (0, PLAY, 0.6, ANN, HERS)
@@ -63,11 +69,13 @@ def test_a_high_map_does_not_hide_holders_who_are_called_players(split):
     metrics = evaluate(predictions, truth)
     assert metrics["default"]["full"] == 100
     metrics["mistakes"] = Diagnosis(find_mistakes(predictions, truth), 0.5).summary()
-    verbs, threshold = main_facts(metrics)
-    assert verbs.startswith('It calls 6 of 8 "hold" pairs "play".')
+    threshold, verbs = main_facts(metrics)
+    assert verbs.startswith('It calls 6 of 8 "hold" labels "play".')
     assert "right for 84%" in verbs and "commonest verb gets 79%" in verbs
-    assert "Of the 40 predictions" in threshold and "80% are right" in threshold
-    assert "did not help" in main_facts(metrics | {"untrained": metrics})[1]
+    assert "find 32 of the 38 test labels and miss 6. Of those 40 predictions, 80%" in threshold
+    plain = facts_text(metrics)
+    assert facts_text(metrics | {"untrained": metrics, "verdict": None}) == plain
+    assert facts_text(metrics | {"verdict": {"text": "It helped."}}) == f"It helped.\n\n{plain}"
 
 
 def test_two_true_verbs_of_a_pair_are_no_confusion(split):
@@ -78,17 +86,40 @@ def test_two_true_verbs_of_a_pair_are_no_confusion(split):
     assert diagnosis.right_by_guessing.tolist() == [2, 1, 0]
 
 
+def test_labels_without_an_object_are_never_lost_to_one(split):
+    vocabulary = Vocabulary(("run", "walk"), ("", "guitar", "person"), ((0, 0), (1, 0)))
+    pairs = [(0, 0, ANN, NO_BOX), (0, 0, BOB, NO_BOX), (1, 0, NO_BOX, NO_BOX)]
+    mistakes = find_mistakes(*split(pairs, [(0, 1, 0.9, ANN, NO_BOX)], vocabulary))
+    assert mistakes.row_kinds.tolist() == [Kind.WRONG_VERB]
+    assert mistakes.pair_kinds.tolist() == [Kind.WRONG_VERB, *[Kind.MISSED_PERSON] * 2]
+
+
+def test_a_class_with_many_misses_gets_pictures_among_hundreds_with_one_label(split):
+    count = MOST_CASES + 60
+    verbs, classes = tuple(map(str, range(count))), tuple((verb, 1) for verb in range(count))
+    pairs = [(i, i, ANN, HERS) for i in range(1, count)] + [(i, 0, BOB, HIS) for i in range(15)]
+    rows = [(i, 0, 0.1, BOB, HIS) for i in range(15)]  # an AP of 100, and nothing to see
+    mistakes = find_mistakes(*split(pairs, rows, Vocabulary(verbs, ("a", "b", "person"), classes)))
+    cases = choose_cases(Diagnosis(mistakes, 0.5))
+    assert len(cases) == MOST_CASES
+    own = [(case.outcome, case.kind_label) for case in cases if case.class_id == 0]
+    assert own == [(Outcome.MISSED, "low score")] * 6
+
+
 boxes = st.sampled_from([ANN, BOB, HERS, OFF, (0, 0, 40, 60), (30, 40, 70, 80)])
-ids = st.integers(0, 2)
+ids, things = st.integers(0, 2), boxes | st.just(NO_BOX)
+labels = st.tuples(ids, ids, boxes, things) | st.tuples(ids, ids, *[st.just(NO_BOX)] * 2)
 
 
 @given(
-    st.lists(st.tuples(ids, ids, boxes, boxes), min_size=1, max_size=10),
-    st.lists(st.tuples(ids, ids, st.sampled_from([-2, 0.25, 0.5, 3]), boxes, boxes), max_size=40),
+    st.lists(st.tuples(ids, ids, boxes, boxes), min_size=1, max_size=10)
+    | st.lists(labels, min_size=1, max_size=10),
+    st.lists(st.tuples(ids, ids, st.sampled_from([-2, 0.25, 0.5, 3]), boxes, things), max_size=40),
     st.sampled_from(list(PROTOCOLS)),
 )
 def test_it_agrees_with_the_evaluator_and_mending_never_hurts(split, pairs, rows, protocol):
-    predictions, truth = split(pairs, rows + [(*p[:2], 0.4, *p[2:]) for p in pairs[::2]])
+    copies = [(*p[:2], 0.4, ANN if p[2] is NO_BOX else p[2], p[3]) for p in pairs[::2]]
+    predictions, truth = split(pairs, rows + copies)
     classes = evaluate(predictions, truth, protocol=protocol)["classes"]
     ap = np.array([row["ap_default"] for row in classes], float)
     mistakes = find_mistakes(predictions, truth, protocol)
@@ -100,8 +131,16 @@ def test_it_agrees_with_the_evaluator_and_mending_never_hurts(split, pairs, rows
     hits, diagnosis = mistakes.row_kinds == Kind.HIT, Diagnosis(mistakes, 0.5)
     assert diagnosis.confusion.sum() == len(pairs)
     assert diagnosis.summary()["at_threshold"]["hits"] == (predictions.scores[hits] >= 0.5).sum()
-    if protocol == "official":
-        assert hits.sum() == (mistakes.pair_kinds == Kind.HIT).sum()
+    assert hits.sum() == (mistakes.pair_kinds == Kind.HIT).sum()
+    counts = diagnosis.summary()["at_threshold"]
+    false_alarms, missed = np.sum([diagnosis.tally(kind) for kind in Kind], axis=0)
+    assert false_alarms == counts["predictions"] - counts["hits"]
+    assert missed == len(pairs) - counts["hits"]
+    cases = choose_cases(diagnosis)
+    assert len({(case.class_id, case.image) for case in cases}) == len(cases)
+    assert {case.class_id for case in cases} >= {*truth.classes.tolist()}
+    pictures = gallery_of(diagnosis, lambda _: GREY)["pictures"]
+    assert sum(len(one["cases"]) for one in pictures if one["jpeg"]) == len(cases)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(overlaps, "_MEETINGS_AT_ONCE", 3)
         in_blocks = find_mistakes(predictions, truth, protocol)

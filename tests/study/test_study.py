@@ -123,7 +123,7 @@ def test_tables_hold_paired_differences_and_names_stay_text(trained, arms, tmp_p
     markdown, latex = ((tmp_path / f"w/table.{kind}").read_text() for kind in ("md", "tex"))
     for text in (markdown, latex):
         assert f"{gain.low:+.2f}, {gain.high:+.2f}" in text and "synthetic data" in text
-        assert all(piece in text for piece in ("Detector alone", "Own factor", "Fused with"))
+        assert all(piece in text for piece in ("Detector", "Own factor", "Whole model with"))
     assert r"=a\|b\_ \& 50%\<i\>.csv" in markdown
     assert r"=a\textbar{}b\_ \& 50\%\textless{}i\textgreater{}.csv" in latex
     rows = list(csv.DictReader((tmp_path / "w/table.csv").read_text().splitlines()))
