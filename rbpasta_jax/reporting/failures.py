@@ -15,8 +15,8 @@ _MEANINGS = {
     Kind.MISSED_PERSON: "No prediction has the labelled person.",
     Kind.MISSED_OBJECT: "No prediction has the labelled object.",
     Kind.POOR_BOX: "The class is right, but a box is too far from the labelled one.",
-    Kind.WRONG_PAIR: "No label has this person with this object. The prediction may still be true, "
-    "if the labels lack it. Or a labelled person and object were both found, but never together.",
+    Kind.WRONG_PAIR: "No label has this person with this object or action. The prediction may be "
+    "true, and the labels lack it. If missed: both were found, but never together.",
     Kind.WRONG_VERB: "The person and the object are right, but the label has another verb.",
     Kind.DUPLICATE: "A prediction with a better score has found the same label.",
 }
