@@ -1,7 +1,7 @@
 """gallery.json: pictures from the test split, each with what went wrong or right in it."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from jaxtyping import Float
 from rbpasta_jax.evaluation.diagnosis import Diagnosis
 from rbpasta_jax.evaluation.mistakes import Kind, Mistakes
 from rbpasta_jax.evaluation.overlaps import is_given
+from rbpasta_jax.evaluation.predictions import Predictions
+from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.reporting.cases import LOW_SCORE, Case, Outcome, choose_cases
 from rbpasta_jax.reporting.picture import draw
@@ -73,7 +75,8 @@ def gallery_of(diagnosis: Diagnosis, photograph: Callable[[int], Photograph | No
 
 def _boxes(mistakes: Mistakes, case: Case) -> Float[np.ndarray, "4 4"]:
     """As `draw` takes them: the prediction's if there is one, and otherwise the label's."""
-    sources = [(mistakes.predictions, case.row), (mistakes.truth, case.pair)]
+    sources: Iterable[tuple[Predictions | Truth, int]]
+    sources = (mistakes.predictions, case.row), (mistakes.truth, case.pair)
     pairs = [(own.human_boxes[at], own.object_boxes[at]) for own, at in sources if at >= 0]
     shown = np.concatenate(pairs[: 2 if case.kind == Kind.POOR_BOX else 1], dtype=float)
     return np.pad(shown, ((0, 4 - len(shown)), (0, 0)), constant_values=np.nan)
