@@ -13,13 +13,15 @@ from collections.abc import Iterator, Sequence
 from tfds_hicodet.errors import InputError
 
 COMMANDS = {
+    "predict": "find interactions in photographs and video",
+    "train": "teach the model from your labels, and check whether that helped",
     "prepare": "build a dataset and print its audit",
     "detect": "find objects and poses in photographs",
     "evaluate": "score a predictions file",
-    "predict": "find interactions in photographs and video",
     "export": "write a model as a self-contained folder",
     "rules": "show, draw, convert, mine and compare rule tables",
     "prior": "train the layout prior that the package ships",
+    "fit": "fit the scorer's weights that the package ships",
     "study": "compare rule sets or other options over several seeds",
 }
 

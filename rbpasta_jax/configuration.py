@@ -35,7 +35,7 @@ _POSITIVE = (
     "model_axis",
     "heartbeat_seconds",
 )
-_BELOW_ONE = ("dropout", "_iou", "_share", "min_score")
+_BELOW_ONE = ("dropout", "_iou", "_share", "min_score", "min_person")
 
 
 def load_config(file_or_name: str, overrides: Sequence[str] = ()) -> ConfigDict:
@@ -75,6 +75,8 @@ def _override(config: ConfigDict, key: str, text: str) -> None:
 
 
 def _check(config: ConfigDict) -> None:
+    if config.data.folds == 1:
+        raise InputError("data.folds cannot be 1. Give 2 or more, or 0 for no cross-validation.")
     for key, setting in flatten(config):
         for value in setting if isinstance(setting, tuple) else (setting,):
             if key in _CHOICES and value not in _CHOICES[key]:

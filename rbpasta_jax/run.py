@@ -20,6 +20,7 @@ from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import workdir
 from rbpasta_jax.training.assessment import assess, read_external
 from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.folds import cross_validate
 from tfds_hicodet.files import check_outputs, write_atomically
 
 
@@ -55,7 +56,9 @@ def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) 
         logging.getLogger(__name__).info(audit_text(experiment.dataset))
     external = read_external(experiment)
     experiment.claim(folder)
-    model, results = assess(experiment, *experiment.train(folder), external, report=report)
+    pipeline, history = experiment.train(folder)
+    folded = cross_validate(experiment, folder) if experiment.folds else None
+    model, results = assess(experiment, pipeline, history, folded, external, report=report)
     if cluster.is_writer():
         if experiment.train_split.has_poses:  # so it can use poses, whatever the test split had
             own = options.changed({"detector.pose": experiment.given_pose_model})

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 class Data(NamedTuple):
     source: str
+    images: str
     dir: str
     cache_dir: str
     cache_features: bool
@@ -19,6 +20,7 @@ class Data(NamedTuple):
     numbering: str
     stored_pixels: bool
     part_states: str
+    folds: int
     validation_share: float
     max_validation_images: int
     validation_fold: int
@@ -89,6 +91,7 @@ class Train(NamedTuple):
     losses: tuple[str, ...]
     negatives_per_positive: int
     soft_matches: bool
+    corrects: bool
     detector_prior: bool
     pose_dropout: float
     mirror: bool

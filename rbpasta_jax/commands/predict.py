@@ -22,6 +22,8 @@ from tfds_hicodet.formats import coco_results
 if TYPE_CHECKING:
     from rbpasta_jax.inference.predictor import Predictor
 
+SEEN = ".seen"  # in the output folder: what the networks made of each photograph
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default: %(default)s)"
@@ -55,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not (first or videos):
         raise InputError("no photograph could be read.")
     predictor = model_options.load_predictor(
-        arguments, top=arguments.top, threshold=arguments.threshold
+        arguments, top=arguments.top, threshold=arguments.threshold, cache=output / SEEN
     )
     done = (
         _predict(arguments, predictor, paths, itertools.chain(first, photographs)) if first else 0

@@ -10,6 +10,7 @@ def get_config() -> ConfigDict:
 
     config.data = data = ConfigDict()
     data.source = ""  # the official archive, its folder, a folder of your own, or "demo"
+    data.images = ""  # the labelled photographs, if they do not lie with the labels
     data.dir = ""  # for prepared datasets; by default that of TFDS
     data.cache_dir = ""  # for boxes, features and compiled programs; by default inside data.dir
     data.cache_features = True  # of a frozen backbone; the results are the same without
@@ -20,6 +21,7 @@ def get_config() -> ConfigDict:
     data.numbering = ""  # of the detections' objects, where the labelled boxes do not show it
     data.stored_pixels = False  # the labels were drawn without the EXIF rotation
     data.part_states = ""  # HAKE's file, or "hake" to download it
+    data.folds = 0  # cross-validate up to 1,000 photographs in so many parts, and train on all
     data.validation_share = 0.1
     data.max_validation_images = 2000
     data.validation_fold = 0  # which slice is held out, for cross-validation
@@ -85,6 +87,7 @@ def get_config() -> ConfigDict:
     train.losses = ("classes", "interactiveness", "attention", "states")
     train.negatives_per_positive = 4  # 0 for every negative
     train.soft_matches = False  # a class's target rises from 0 at IoU 0.35 to 1 at 0.65
+    train.corrects = False  # the heads correct the scorer, whose log-odds are in their loss
     train.detector_prior = False  # the class loss is on the product with both detector scores
     train.pose_dropout = 0.15
     train.mirror = True

@@ -14,14 +14,15 @@ SIGLIP = "google/siglip2-base-patch16-224"
 
 def get_config() -> ConfigDict:
     config = default.get_config()
+    config.data.folds = 5
     config.candidates.min_person = 0.5
     config.model.update(part_width=32, attention_width=32, rivals=False)
-    config.rules.update(ground=True, evidence=False, supervise=False)
+    config.rules.update(borrow=False, ground=True, evidence=False, supervise=False)
     config.train.update(
-        losses=("classes", "attention", "states"),
+        losses=("classes", "attention", "states", "pull"),
         negatives_per_positive=0,
         soft_matches=True,
-        detector_prior=True,
+        corrects=True,
         learning_rate=8e-3,
     )
     config.fusion.factors = ("knowledge", "parts", "instance")

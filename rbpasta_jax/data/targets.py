@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.special import expit
 
 from rbpasta_jax.data.layout import AnyArray
 from rbpasta_jax.data.scenes import MATCH_IOU, Scene
@@ -30,6 +31,8 @@ class Targets(NamedTuple):
     has_attention: Bool[AnyArray, "*rows pairs"]
     states: Bool[AnyArray, "*rows pairs states"]
     has_states: Bool[AnyArray, "*rows pairs"]
+    offsets: Float[AnyArray, "*rows pairs slots"]  # the scorer's log-odds, which the heads correct
+    pulls: Float[AnyArray, "*rows pairs slots"]  # of each correction towards zero
 
 
 def overlap_rows(
@@ -67,6 +70,7 @@ class Labeller:
         class_rules: Float[np.ndarray, "classes parts"] | None,
         image_rules: Mapping[tuple[str, int], Float[np.ndarray, " parts"]],
         is_sample: bool = True,
+        half_trust: float = 0,
     ) -> None:
         """`is_sample` says that a withheld row may be of a class that training shows."""
         self._is_sample = is_sample
@@ -75,6 +79,7 @@ class Labeller:
         self._is_idle = np.array(vocabulary.verbs)[verbs] == NO_INTERACTION
         # A class that training never shows is unknown rather than always absent.
         self._is_known = class_counts > 0
+        self._pulls = half_trust / np.maximum(np.bincount(verbs, class_counts)[verbs], 1)
         rarity = np.log10(max(class_counts.sum(), 1) / np.maximum(class_counts, 1))
         self._positive_weights = (
             np.maximum(rarity, 1) if weigh_rare_classes else np.ones(len(verbs))
@@ -88,8 +93,17 @@ class Labeller:
         )
         self._part_states = vocabulary.part_states
 
-    def __call__(self, name: str, scene: Scene, truth: Pairs, withheld: Pairs) -> Targets:
+    def __call__(
+        self,
+        name: str,
+        scene: Scene,
+        truth: Pairs,
+        withheld: Pairs,
+        offsets: Float[np.ndarray, "pairs slots"] | None = None,
+    ) -> Targets:
         """A candidate on a `withheld` row is left out of the loss, not made a negative."""
+        is_boxed = ~np.isnan(truth.object_boxes[:, 0])
+        unboxed, truth = truth.classes[~is_boxed], Pairs(*(own[is_boxed] for own in truth))
         overlaps = overlap_rows(scene.things, scene.pairs, truth, self._class_objects)
         shown = overlaps >= MATCH_IOU
         hidden = overlap_rows(scene.things, scene.pairs, withheld, self._class_objects) >= MATCH_IOU
@@ -98,6 +112,7 @@ class Labeller:
         classes = (in_slot & shown[:, None]).any(-1)
         # A withheld row may have any verb. To spare only its own would say that the rest are false.
         unknown = hidden.any(1, keepdims=True) & self._is_sample & ~classes
+        unknown |= np.isin(slots, unboxed) & ~classes  # the label does not say which pair it is
         known = (slots != EMPTY) & self._is_known[slots] & ~unknown
         weights = known * np.where(classes, self._positive_weights[slots], 1)
         interacts = shown.any(1)
@@ -106,6 +121,9 @@ class Labeller:
             degrees = soft_match(overlaps)
             classes = (in_slot * degrees[:, None]).max(-1, initial=0)
 
+        offsets = np.zeros(slots.shape) if offsets is None else offsets
+        # A pair that is plainly false, and known to be, does not hold the correction back.
+        pulls = self._pulls[slots] * (slots != EMPTY) * np.maximum(expit(offsets), classes)
         attention, is_labelled = self._attention(name, truth)
         labelled = shown & is_labelled
         with_states = shown & truth.has_states
@@ -118,6 +136,8 @@ class Labeller:
             has_attention=(labelled.any(1) | ~interacts) & self._teaches_attention,
             states=settle_idle(with_states @ truth.states, self._part_states),
             has_states=with_states.any(1),
+            offsets=offsets.astype(np.float32),
+            pulls=pulls.astype(np.float32),
         )
 
     def _attention(

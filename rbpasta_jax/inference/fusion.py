@@ -107,18 +107,17 @@ def fit_weights(
 
 
 def pieces(defaults: Weights) -> dict[str, dict[str, float]]:
-    """Weights that score with one piece of the system beside the detector."""
+    """Weights that score with one stream beside the detector. None where there is a scorer."""
 
     def own(*names: str, scale: float = 1) -> dict[str, float]:
         return {name: scale * defaults[name] for name in names if name in defaults}
 
-    detector = own("person_score", "object_score")
+    if not (detector := own("person_score", "object_score")):
+        return {}
     added = {
         "instance": own(*STREAM_INPUTS, EXTERNAL, scale=2),
         "parts": own("parts", scale=2) | own("evidence"),
-        "captions": own("caption", "verb_caption", "joint_verbs"),
-        "layout": own("layout"),
-        "contact": own("contact"),
+        "captions": own("caption"),
     }
     return {"detector": detector} | {name: detector | some for name, some in added.items() if some}
 

@@ -62,6 +62,8 @@ class Model:
     ) -> Float[np.ndarray, "*rows"]:
         if self.calibration:
             return self.calibration.probabilities(totals)
+        if self.scorer:  # then the totals are log-odds already
+            return Calibration(1, 0, self.threshold).probabilities(totals)
         # Many captions share one unit of probability; raising the odds keeps a good score near 1.
         power = (weights or self.fusion or {}).get("caption", "captions" in self.tables) / 2
         gain = len(self.vocabulary.classes) ** power

@@ -1,9 +1,11 @@
 """Puts a run together: its inputs, its untrained Pipeline, and one or two phases of training."""
 
+import copy
 import dataclasses
 import functools
 import logging
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 from clu import parameter_overview
 from etils import epath
@@ -19,6 +21,7 @@ from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference import knowledge
 from rbpasta_jax.inference.boxes import available_pose_model
 from rbpasta_jax.inference.cache import input_key
+from rbpasta_jax.inference.model import KNOWLEDGE
 from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.models.gate import shuffle_rows
 from rbpasta_jax.models.network import Network, new_heads, word_vectors
@@ -29,15 +32,20 @@ from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import preemption, workdir
 from rbpasta_jax.training.batches import Batches
 from rbpasta_jax.training.checkpoints import History
-from rbpasta_jax.training.identity import SCORE_IN_LOSS, Identity, Step
+from rbpasta_jax.training.identity import Identity, Step
 from rbpasta_jax.training.inputs import Inputs
-from rbpasta_jax.training.labels import read_labels
+from rbpasta_jax.training.labels import Labels, read_labels
 from rbpasta_jax.training.loop import Phase, train_phase
 from rbpasta_jax.training.losses import PRETRAINING_LOSSES
 from rbpasta_jax.training.open_correction import fit_correction
 from rbpasta_jax.training.prior import layout_for, trust
 from rbpasta_jax.training.rows import Rows, training_scenes
 from rbpasta_jax.training.scoring import measure, score
+from rbpasta_jax.training.view_correction import fit_view_correction
+from tfds_hicodet.dataset import Dataset
+from tfds_hicodet.errors import InputError
+
+_MOST_CROSS_VALIDATED = 1000  # photographs; a tenth of more is enough to validate on
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +57,29 @@ def settle_poses(wanted: str, before: str | None) -> str:
     elif wanted == default.get_config().detector.pose and not before:
         return ""
     return wanted if wanted and model_folder(wanted) else ""
+
+
+def _folds(settings: Settings, dataset: Dataset) -> int:
+    """None where labels are withheld, or where another model's predictions need fixed images."""
+    data, photographs = settings.data, len(dataset.split("train"))
+    is_few = photographs <= _MOST_CROSS_VALIDATED
+    is_plain = not (data.pairs_per_verb or data.unseen or settings.fusion.external)
+    return data.folds if is_few and is_plain else 0
+
+
+def _for_these_labels(settings: Settings, labels: Labels) -> Settings:
+    has_scorer = KNOWLEDGE in settings.fusion.factors
+    if settings.train.corrects and not has_scorer:
+        raise InputError(
+            f"train.corrects needs {KNOWLEDGE!r} in fusion.factors. Add it, or turn that off."
+        )
+    if labels.unboxed_classes and not (has_scorer and settings.fusion.caption_model):
+        raise InputError(
+            "some labels have no boxes, and this recipe learns from boxes alone. Use --config=fast"
+            " with its caption model, or draw the boxes."
+        )
+    unneeded = {} if labels.has_boxes else {"backbone.name": "", "detector.pose": ""}
+    return settings.changed(unneeded)
 
 
 class Experiment:
@@ -68,9 +99,15 @@ class Experiment:
         inputs, settings = inputs or Inputs(), migrations.as_started(settings, stored)
         data, rules = settings.data, settings.rules
         self.dataset = inputs.dataset_of(data)
-        self.train_split, self.test_split = (
-            inputs.split(self.dataset, n) for n in ("train", "test")
+        self.folds = _folds(settings, self.dataset)
+        # Photographs that we would hold out ourselves are then both trained and tested on.
+        self.tests_by_folds = bool(self.folds and self.dataset.is_held_out)
+        trained_on = ("train", "test") if self.tests_by_folds else ("train",)
+        self.train_split = inputs.split(self.dataset, *trained_on)
+        self.test_split = (
+            self.train_split if self.tests_by_folds else inputs.split(self.dataset, "test")
         )
+        data = data._replace(validation_share=0) if self.folds else data
         vocabulary, records = self.dataset.vocabulary, self.train_split.records
         self.unseen = inputs.unseen(data.unseen, vocabulary) if data.unseen else ()
         shown = data, data.pairs_per_verb and settings.seed  # what decides the labels
@@ -79,6 +116,7 @@ class Experiment:
             shown,
             lambda: read_labels(records, vocabulary, data, self.unseen, settings.seed),
         )
+        settings = _for_these_labels(settings, self.labels)
         table, missing = inputs.table(rules.table, vocabulary)
         names = tuple(r.name for r in records)
         self._image_rules = (
@@ -98,7 +136,7 @@ class Experiment:
         if embed and rules.table == "body_parts" and rules.borrow:
             table = with_borrowed_rules(table, missing, vocabulary, embed)
         table = shuffle_rows(table, settings.seed) if rules.shuffle else table
-        has_layout = "layout" in settings.fusion.factors
+        has_layout = KNOWLEDGE in settings.fusion.factors
         layout = (
             inputs.reuse(
                 "layout", shown, lambda: layout_for(records, self.labels, vocabulary, cache)
@@ -109,10 +147,24 @@ class Experiment:
         model = knowledge.informed_model(settings, vocabulary, table, embed, layout)
         counts = migrations.counts_for_scarcity(self.labels.class_counts, vocabulary, stored)
         words = word_vectors(settings.model.language, vocabulary)
+        self._steps = settings.train.steps
         self._heads = new_heads(settings, vocabulary, counts, encoder, words)
         self.settings, self._inputs, self._first_stages = settings, inputs, first_stages
         self.untrained = Pipeline(dataclasses.replace(model, encoder=encoder), cache)
-        self.identity = Identity(self.untrained, self.dataset, self.unseen, self._image_rules)
+        self.identity = Identity(
+            self.untrained, self.dataset, trained_on, self.unseen, self._image_rules
+        )
+
+    def without(self, images: Iterable[int]) -> Self:
+        """The same experiment, which has no label of these training images."""
+        other = copy.copy(self)
+        other.labels, other._inputs = self.labels.without(images), Inputs()
+        for name in "_start", "_scenes":
+            vars(other).pop(name, None)
+        other._first_stages, other.settings = None, self.settings.changed(
+            {"train.pretrain_dir": "", "train.steps": self._steps}
+        )
+        return other
 
     @property
     def pretraining(self) -> epath.Path | None:
@@ -127,15 +179,17 @@ class Experiment:
         """With what labels teach apart from the heads, which are still as they begin."""
         pipeline, split, labels = self.untrained, self.train_split, self.labels
         vocabulary, tables = pipeline.model.vocabulary, dict(pipeline.model.tables)
-        if half := self.settings.fusion.half_trust:
+        if (half := self.settings.fusion.half_trust) and not self.settings.train.corrects:
             tables["trust"] = trust(labels.class_counts, vocabulary, half)
-        if not split.has_detections and pipeline.finder.needs_open_detector():
+        if labels.has_boxes and not split.has_detections and pipeline.finder.needs_open_detector():
             tables["open_correction"] = self._inputs.reuse(
                 "correction",
                 self.identity.key(Step.SCENES),
                 lambda: fit_correction(pipeline.finder, split, labels, vocabulary),
             )
-        return pipeline.changed(tables=tables, heads=self._heads)
+        if labels.unboxed_classes:
+            tables["taught"] = fit_view_correction(pipeline.changed(tables=tables), split, labels)
+        return pipeline.changed(tables=tables, heads=self._heads if labels.has_boxes else None)
 
     @functools.cached_property
     def _scenes(self) -> dict[int, Scene]:
@@ -164,15 +218,18 @@ class Experiment:
                 class_rules=rules,
                 image_rules=image_rules,
                 is_sample=self.labels.is_sample,
+                half_trust=options.fusion.half_trust,
             )
             return Rows(self._start, self.train_split, self._scenes, self.labels, labeller)
 
-        is_ruled = with_rules and (options.rules.supervise or image_rules or SCORE_IN_LOSS)
+        is_ruled = with_rules and (options.rules.supervise or image_rules or options.train.corrects)
         key = self.identity.key(Step.WEIGHTS if is_ruled else Step.ROWS)
         return Batches(self._inputs.reuse("rows", key, rows), options)
 
     def train(self, folder: epath.Path) -> tuple[Pipeline, History]:
         """The caller has claimed the folder."""
+        if not self.labels.has_boxes:  # the heads learn from boxes alone
+            return self._start, []
         batches = self.batches()
         with preemption.deferred():
             return self._train(folder, batches)
@@ -199,10 +256,9 @@ class Experiment:
         elif steps:
             log.info("The dataset has no part-state labels, so there is no pre-training stage.")
         steps = max(round(train.epochs * batches.steps_per_epoch), train.min_steps)
+        self._steps = steps if train.steps is None else train.steps  # folds share its compilation
         validate = self._validate if self.labels.validation else None
-        phase = Phase(
-            "training", folder, steps if train.steps is None else train.steps, None, validate
-        )
+        phase = Phase("training", folder, self._steps, None, validate)
         network, history = train_phase(phase, network, gate, batches, self.settings)
         return self._with(network), history
 

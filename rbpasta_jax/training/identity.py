@@ -36,9 +36,6 @@ class Step(enum.IntEnum):
     RESULTS = enum.auto()
 
 
-SCORE_IN_LOSS = False  # whether the factors and the caption model shape the trained weights
-_SCORE = Step.ROWS if SCORE_IN_LOSS else Step.RESULTS
-
 POSE_MODEL, PRECISION = "pose model", "precision"
 MAY_CHANGE = (POSE_MODEL, PRECISION)  # recorded, but a run may go on with others
 
@@ -48,14 +45,11 @@ _SHAPES: dict[str, Step | None] = {
     "seed": Step.FIRST_STAGE,
     "model": Step.FIRST_STAGE,
     "rules": Step.WEIGHTS,
-    "rules.ground": max(_SCORE, Step.WEIGHTS),
-    "fusion": _SCORE,
-    "fusion.fit": Step.RESULTS,
-    "fusion.fit_from": Step.RESULTS,
-    "fusion.calibrate": Step.RESULTS,
+    "rules.ground": Step.RESULTS,
+    "fusion": Step.RESULTS,
     "detector": Step.RESULTS,  # training knows the detector by content, if it runs at all
     # These are compared by content, not by name or path.
-    **dict.fromkeys(("data.source", "data.detections", "data.keypoints", "data.part_states")),
+    **dict.fromkeys(("data.source", "data.images", "data.detections", "data.keypoints", "data.part_states")),
     **dict.fromkeys(("data.numbering", "data.stored_pixels", "backbone.name", "model.dtype")),
     **dict.fromkeys(("rules.table", "rules.per_image", "fusion.caption_model", "fusion.external")),
     # These change only where or how fast a run happens.
@@ -72,6 +66,7 @@ class Identity:
 
     untrained: Pipeline
     dataset: Dataset
+    trained_on: Sequence[str]  # its splits
     unseen: Sequence[int]
     image_rules: Mapping[tuple[str, int], Float[np.ndarray, " parts"]]
     _known: dict[Step, Entries] = dataclasses.field(default_factory=dict, init=False)
@@ -80,8 +75,7 @@ class Identity:
         entries: Entries = {}
         for step in (step for step in Step if step <= last):
             if step not in self._known:
-                score = self._score() if step == _SCORE else {}
-                self._known[step] = self._options(step) | self._contents(step) | score
+                self._known[step] = self._options(step) | self._contents(step)
             entries |= self._known[step]
         return entries
 
@@ -112,7 +106,7 @@ class Identity:
                 has_poses = dataset.has_poses("train") and dataset.has_poses("test")
                 return {
                     "vocabulary": content_key(**model.vocabulary.to_json()),
-                    "training data": dataset.fingerprint("train"),
+                    "training data": "".join(map(dataset.fingerprint, self.trained_on)),
                     "withheld classes": sorted(map(int, self.unseen)),
                     **self._boxes_and_poses("train"),
                     POSE_MODEL: None if has_poses else settings.detector.pose,
@@ -134,6 +128,7 @@ class Identity:
                 return {
                     "rule table": content_key(table=model.rules.tolist()),
                     "table of per-image rules": content_key(rules=rules),
+                    **(self._scorer() if settings.train.corrects else {}),
                 }
             case Step.RESULTS:
                 path = settings.fusion.external
@@ -142,13 +137,19 @@ class Identity:
                     "test boxes and poses": self._boxes_and_poses("test"),
                     "external predictions": path and hashlib.sha256(read_bytes(path)).hexdigest(),
                     "package": package_fingerprint(),
+                    **self._scorer(),
+                    **_own_pieces(register.factor, settings.fusion.factors),
                 }
 
-    def _score(self) -> Entries:
-        fusion = self.untrained.model.settings.fusion
+    def _scorer(self) -> Entries:
+        """Where the heads correct it, it shapes them."""
+        model = self.untrained.model
+        name = model.settings.fusion.caption_model
         return {
-            "caption model": fusion.caption_model and weights_fingerprint(fusion.caption_model),
-            **_own_pieces(register.factor, fusion.factors),
+            "caption model": name and weights_fingerprint(name),
+            "scorer": content_key(weights=model.scorer),
+            "rules.ground": model.settings.rules.ground,
+            "fusion.half_trust": model.settings.fusion.half_trust,
         }
 
     def _boxes_and_poses(self, split: str) -> Entries:

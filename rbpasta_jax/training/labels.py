@@ -1,12 +1,13 @@
 """The only way from annotations into training. What is withheld is taken out here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from rbpasta_jax.data.scenes import MATCH_IOU, suppress
+from rbpasta_jax.evaluation.overlaps import is_given
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.settings import Data
 from tfds_hicodet.errors import InputError
@@ -23,6 +24,27 @@ class Labels(NamedTuple):
     is_sample: bool  # whether pairs of the other classes are withheld too
     validation: list[int]
     validation_truth: Truth
+
+    @property
+    def has_boxes(self) -> bool:
+        return any(is_given(own.object_boxes).any() for own in self.pairs.values())
+
+    @property
+    def unboxed_classes(self) -> list[int]:
+        return unboxed_classes(self.pairs.values())
+
+    def without(self, images: Iterable[int]) -> "Labels":
+        left_out = set(images)
+        pairs = {image: own for image, own in self.pairs.items() if image not in left_out}
+        classes = [index for own in pairs.values() for index in own.classes.tolist()]
+        counts = np.bincount(np.array(classes, int), minlength=len(self.class_counts))
+        return self._replace(pairs=pairs, class_counts=counts)
+
+
+def unboxed_classes(labels: Iterable[Pairs]) -> list[int]:
+    """Those that have a label without an object's box."""
+    found = (own.classes[~is_given(own.object_boxes)].tolist() for own in labels)
+    return sorted({index for own in found for index in own})
 
 
 def read_labels(
@@ -68,6 +90,7 @@ def labelled_boxes(pairs: Pairs, vocabulary: Vocabulary) -> Detections:
     objects += [vocabulary.classes[index][1] for index in pairs.classes]
     boxes = np.concatenate([pairs.human_boxes, pairs.object_boxes])
     true = Detections(boxes, np.array(objects, int), np.ones(len(boxes)))
+    true = true.take(is_given(boxes))
     # Annotators drew an instance anew for each verb; suppression merges those boxes.
     return true.take(suppress(true, MATCH_IOU))
 

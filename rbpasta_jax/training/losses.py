@@ -33,6 +33,19 @@ def with_detector_prior(logits: Logits, layout: Layout) -> Logits:
     return logits._replace(streams=streams)
 
 
+def with_offsets(logits: Logits, targets: Targets) -> Logits:
+    """Each stream as the log-odds that it gives once it has corrected the scorer's."""
+    streams = {name: targets.offsets + stream for name, stream in logits.streams.items()}
+    return logits._replace(streams=streams)
+
+
+@register.loss("pull", weight=0.125)
+def pull(logits: Logits, targets: Targets) -> Float[Array, ""]:
+    """Keeps the correction small where a verb has few examples."""
+    squares = jnp.stack([(own - targets.offsets) ** 2 for own in logits.streams.values()])
+    return jnp.sum(targets.pulls * squares)
+
+
 @register.loss("classes")
 def classes(logits: Logits, targets: Targets) -> Float[Array, ""]:
     return jnp.stack(

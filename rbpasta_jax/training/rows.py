@@ -5,12 +5,14 @@ import functools
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from rbpasta_jax import cluster
 from rbpasta_jax.data.canvas import Canvas, Canvases
 from rbpasta_jax.data.layout import arrange, region_boxes
 from rbpasta_jax.data.packing import Capacity, Item, assign_rows, pack
 from rbpasta_jax.data.scenes import Scene
+from rbpasta_jax.data.slots import slot_classes
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.tiles import tiles
 from rbpasta_jax.inference.pipeline import Pipeline
@@ -38,6 +40,23 @@ def training_scenes(pipeline: Pipeline, split: Split, labels: Labels) -> dict[in
     if paired := [image for image in images if len(scenes[image].pairs)]:
         return {image: scenes[image] for image in paired}
     raise InputError("no training image has a candidate pair. Check the annotations.")
+
+
+def _offsets(
+    pipeline: Pipeline, split: Split, scenes: dict[int, Scene]
+) -> dict[int, Float[np.ndarray, "pairs slots"]]:
+    """The scorer's log-odds. Each host fills the cache for its own share first."""
+    offsets: dict[int, np.ndarray] = {}
+    slots = slot_classes(pipeline.model.vocabulary).shape[1]
+    for images in cluster.own_share(list(scenes)), list(scenes):
+        for chunk in split.chunks([i for i in images if i not in offsets], "looking"):
+            triplets = pipeline.judged([*chunk.values()], {i: scenes[i] for i in chunk})
+            assert triplets and triplets.judged
+            table = np.zeros((len(triplets.candidates.images), slots), np.float16)
+            table[triplets.pairs, triplets.slots] = triplets.judged.rows
+            offsets |= {image: table[triplets.candidates.images == image] for image in chunk}
+        cluster.wait_for_all("offsets")
+    return offsets
 
 
 class Rows:
@@ -81,6 +100,7 @@ class Rows:
                 [units[i] for i in row] for row in assign_rows(sizes.values(), self.capacity)
             ]
             self.groups[None] = list(range(len(self.members)))
+        self._offsets = _offsets(pipeline, split, scenes) if options.train.corrects else {}
         self._like = self._item(0, *units[0])
 
     @functools.cached_property
@@ -107,7 +127,8 @@ class Rows:
     def _item(self, owner: int, image: int, tile: int) -> Item:
         scene, labels = self._scenes[image], self._labels
         name = self._split.records[image].name
-        targets = self._labeller(name, scene, labels.pairs[image], labels.withheld[image])
+        offsets = self._offsets.get(image)
+        targets = self._labeller(name, scene, labels.pairs[image], labels.withheld[image], offsets)
         things = scene.things
         prior = self._model.layout_logits(
             things.boxes[scene.pairs], things.objects[scene.pairs[:, 1]]

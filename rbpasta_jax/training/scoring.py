@@ -38,14 +38,21 @@ def score(pipeline: Pipeline, split: Split, images: Sequence[int]) -> Scored:
         )
         own["cut"] += [scene.cut for scene in scenes.values()]
         if triplets := pipeline.triplets(photographs, scenes):
-            unscored, *rest = triplets.scores()
-            own["batches"].append([list(unscored), *rest])
+            unscored, *rest = triplets.scores(split.unboxed_classes)
+            own["batches"] += [[list(unscored), *rest]] * bool(len(unscored.images))
             if triplets.logits:
                 own["people"].append(list(_person_states(triplets.candidates, triplets.logits)))
     hosts = cluster.gather(own)
     batches, people, cut = ([item for host in hosts for item in host[key]] for key in own)
+    weights = {name: weight for _, _, own, _ in batches for name, weight in own.items()}
+
+    def whole(unscored: list, columns: dict, _: dict, attention: np.ndarray) -> Scores:
+        """A batch whose answers all lack a box has only the scorer's column."""
+        zeros = dict.fromkeys(weights, np.zeros(len(attention), np.float32))
+        return Scores(Predictions(*unscored), zeros | columns, weights, attention)
+
     return Scored(
-        [Scores(Predictions(*unscored), *rest) for unscored, *rest in batches],
+        [whole(*batch) for batch in batches],
         [PersonStates(*fields) for fields in people],
         sum(cut, np.zeros(2, int)),
     )

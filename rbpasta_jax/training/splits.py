@@ -10,12 +10,13 @@ from rbpasta_jax.batching import prefetch
 from rbpasta_jax.data.folders import data_dir
 from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.settings import Data
+from rbpasta_jax.training.labels import unboxed_classes
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.prepare import Dataset, prepare
 from tfds_hicodet.records import Record
 
 DEMO = "demo"
-_OPTIONS = ("detections", "keypoints", "part_states", "numbering")
+_OPTIONS = ("images", "detections", "keypoints", "part_states", "numbering")
 _BATCHES_AT_A_TIME = 32
 
 
@@ -42,16 +43,26 @@ def open_dataset(data: Data) -> Dataset:
 
 
 class Split:
-    def __init__(self, dataset: Dataset, name: str) -> None:
-        self.name, self._examples = name, dataset.split(name)
+    def __init__(self, dataset: Dataset, name: str, *more: str) -> None:
+        """The photographs of the splits `more` follow those of `name`."""
+        self.name, self._parts = name, [dataset.split(own) for own in (name, *more)]
         self.has_detections, self.has_poses = dataset.has_detections(name), dataset.has_poses(name)
 
     @functools.cached_property
     def records(self) -> list[Record]:
-        return [record for record, _ in self._examples]
+        return [record for part in self._parts for record, _ in part]
+
+    @functools.cached_property
+    def unboxed_classes(self) -> list[int]:
+        """Those that its labels can only judge by answers without an object's box."""
+        return unboxed_classes(record.pairs for record in self.records)
 
     def photograph(self, index: int) -> Photograph:
-        record, data = self._examples[index]
+        for part in self._parts:
+            if index < len(part):
+                break
+            index -= len(part)
+        record, data = part[index]
         detections = record.detections if self.has_detections else None
         return Photograph(
             data, record.size, False, detections, record.poses if self.has_poses else None

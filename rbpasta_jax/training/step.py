@@ -18,7 +18,7 @@ from rbpasta_jax.models.weights import named_arrays, with_arrays
 from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.training.batches import Feed
 from rbpasta_jax.training.draws import Batch, draw
-from rbpasta_jax.training.losses import count_positives, with_detector_prior
+from rbpasta_jax.training.losses import count_positives, with_detector_prior, with_offsets
 from rbpasta_jax.training.optimizer import make_optimizer
 
 Weights = dict[str, jax.Array]
@@ -126,6 +126,8 @@ class TrainStep:
             if network.encoder:
                 regions = network.encoder(piece.images, regions, training=True)
             logits = network.heads(piece.layout, regions, self._gate, nnx.Rngs(dropout=key))
+            if self._train.corrects:
+                logits = with_offsets(logits, piece.targets)
             if self._train.detector_prior:
                 logits = with_detector_prior(logits, piece.layout)
             terms = {

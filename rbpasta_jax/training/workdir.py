@@ -20,12 +20,13 @@ from tfds_hicodet.files import write_atomically
 FORMAT_VERSION = 4
 IDENTITY = "run.json"
 PRETRAINING = "pretraining"
+FOLDS = "folds"
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.csv"
 GALLERY = "gallery.json"
 REPORT = "report.html"
 FILES = (METRICS, PREDICTIONS, GALLERY, REPORT)
-OUTPUTS = (*FILES, IN_WORKDIR, CHECKPOINTS, PRETRAINING)
+OUTPUTS = (*FILES, IN_WORKDIR, CHECKPOINTS, PRETRAINING, FOLDS)
 
 
 def absolute(path: epath.PathLike) -> epath.Path:

@@ -36,9 +36,11 @@ def _streams(triplets: Triplets) -> dict[str, Float[np.ndarray, " rows"]]:
     logits = {
         name: np.asarray(own)[triplets.pairs, triplets.slots] for name, own in streams.items()
     }
+    if triplets.model.settings.train.corrects:
+        return logits
     if (trust := triplets.model.tables.get("trust")) is None:
         return {name: log_expit(own) for name, own in logits.items()}
-    # A correction: zero before training, and counted as far as the examples allow.
+    # The heads of release 0.3 never saw the scorer, and count as far as their examples allow.
     return {
         name: trust[triplets.classes] * (log_expit(own) + np.log(2)) for name, own in logits.items()
     }

@@ -1,0 +1,89 @@
+"""Labels without an object's box correct the scorer: a linear term on each person's view.
+
+Where a label names no person, the loss asks only that someone in the photograph does it.
+"""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+import scipy.optimize
+from jaxtyping import Float, Int
+from scipy.special import expit
+
+from rbpasta_jax import cluster
+from rbpasta_jax.data.scenes import MATCH_IOU
+from rbpasta_jax.evaluation.overlaps import is_given
+from rbpasta_jax.inference.pipeline import Pipeline
+from rbpasta_jax.inference.triplets import Judged
+from rbpasta_jax.training.labels import Labels
+from rbpasta_jax.training.splits import Split
+from tfds_hicodet.boxes import iou
+
+_PULL, _PULL_OF_THE_BIAS = 0.03, 1.0
+FALSE, UNKNOWN = -1, -2
+
+
+class Examples(NamedTuple):
+    views: Float[np.ndarray, "people width"]
+    offsets: Float[np.ndarray, "people classes"]  # the scorer's log-odds
+    bags: Int[np.ndarray, "people classes"]  # people of whom one does it share a number
+
+
+def fit_view_correction(
+    pipeline: Pipeline, split: Split, labels: Labels
+) -> Float[np.ndarray, "classes width+1"]:
+    classes, images = labels.unboxed_classes, list(labels.pairs)
+    found = []
+    for chunk in split.chunks(cluster.own_share(images), "looking"):
+        photographs = list(chunk.values())
+        scenes = dict(zip(chunk, pipeline.scenes(photographs), strict=True))
+        if triplets := pipeline.judged(photographs, scenes):
+            does = triplets.does(cast(Judged, triplets.judged).rows)[:, classes]
+            found.append([triplets.people.images, triplets.people.boxes, triplets.views, does])
+    width = pipeline.model.tables["questions"].shape[1]
+    correction = np.zeros((len(labels.class_counts), width + 1), np.float32)
+    if found := [own for host in cluster.gather(found) for own in host]:
+        owners, boxes, views, offsets = map(np.concatenate, zip(*found, strict=True))
+        correction[classes] = fit(Examples(views, offsets, _bags(owners, boxes, labels)))
+    return cluster.gather(correction)[0]  # the same on every host, whatever its rounding
+
+
+def _bags(
+    owners: Int[np.ndarray, " people"], boxes: Float[np.ndarray, "people 4"], labels: Labels
+) -> Int[np.ndarray, "people classes"]:
+    bags, count = np.full((len(owners), len(labels.class_counts)), FALSE), 0
+    for image in np.unique(owners):
+        people, pairs = np.flatnonzero(owners == image), labels.pairs[image]
+        if labels.is_sample and len(labels.withheld[image].classes):
+            bags[people] = UNKNOWN
+        for box, index in zip(pairs.human_boxes, pairs.classes, strict=True):
+            members = people[iou(boxes[people], box) >= MATCH_IOU] if is_given(box) else people
+            bags[members, index], count = count, count + 1
+    return bags[:, labels.unboxed_classes]
+
+
+def fit(examples: Examples, pull: float = _PULL) -> Float[np.ndarray, "classes width+1"]:
+    """Logistic regression with the scorer's log-odds inside the loss, pulled towards zero."""
+    views, offsets, bags = examples
+    centre = views.mean(0)
+    features = np.column_stack([views - centre, np.ones(len(views))]).astype(np.float32)
+    pulls = np.append(np.full(len(centre), pull), _PULL_OF_THE_BIAS)
+    is_true = bags >= 0
+    _, members = np.unique(bags[is_true], return_inverse=True)
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(-1, features.shape[1])
+        logits = offsets.astype(float) + features @ weights.T.astype(np.float32)
+        surprise = np.logaddexp(0, logits)  # at this person not doing it
+        nobody = np.bincount(members, surprise[is_true]).clip(1e-30, 50)
+        loss = surprise.sum(where=bags == FALSE) - np.log(-np.expm1(-nobody)).sum()
+        slopes = (bags == FALSE).astype(float)
+        slopes[is_true] = -1 / np.expm1(nobody)[members]
+        gradient = (slopes * expit(logits)).T.astype(np.float32) @ features + pulls * weights
+        return loss + (pulls * weights**2).sum() / 2, gradient.ravel()
+
+    start = np.zeros((offsets.shape[1], features.shape[1]))
+    best = scipy.optimize.minimize(objective, start.ravel(), jac=True, method="L-BFGS-B").x
+    weights = best.reshape(start.shape)
+    weights[:, -1] -= weights[:, :-1] @ centre
+    return weights
