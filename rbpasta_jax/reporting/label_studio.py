@@ -54,6 +54,7 @@ def task(path: pathlib.Path, served: pathlib.Path, prediction: Prediction) -> di
     by_box: dict[tuple[str, Box], list[Interaction]] = {}
     by_pair: dict[tuple[tuple[str, Box], ...], list[Interaction]] = {}
     for found in answers:
+        assert found.object_box
         ends = (PERSON, found.human_box), (found.object, found.object_box)
         by_pair.setdefault(ends, []).append(found)
         for end in ends:
