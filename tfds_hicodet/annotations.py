@@ -22,7 +22,7 @@ def read_annotations(
     path: PathLike, *, image_labels: PathLike | None = None, split: str = "test"
 ) -> Annotations:
     """Reads anno_bbox.mat, or fredzzhang, PPDM / QPIC or HAKE JSON, plain or gzipped; or
-    labels.csv or a labelling tool's export, which may be a folder.
+    labels.csv, a labelling tool's export or a folder for each phrase. A box not given is NaN.
 
     Args:
       path: the file; its content tells the format.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfds_hicodet import annotations as reading
-from tfds_hicodet import hico
+from tfds_hicodet import boxes, hico
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.formats import coco_results, hake
 from tfds_hicodet.records import (
@@ -20,7 +20,7 @@ from tfds_hicodet.records import (
     pairs_without_states,
 )
 from tfds_hicodet.sources import SPLITS, Source
-from tfds_hicodet.vocabulary import PERSON, Vocabulary
+from tfds_hicodet.vocabulary import NO_OBJECT, PERSON, Vocabulary
 
 _IMAGES_COMPARED = 2000  # with their detections, to tell the numbering
 
@@ -36,6 +36,11 @@ class Assembly:
 def assemble(source: Source, numbering: str | None = None) -> Assembly:
     splits = {split: _read_split(source, split) for split in SPLITS}
     train, test = splits.values()
+    if not test.names and len(boxes.given(train.pairs.human_boxes)):
+        raise InputError(
+            f"{source.annotations['test']} has too few photographs to hold one out for testing. "
+            "Label more."
+        )
     splits = {"train": train.with_classes_of(test), "test": test.with_classes_of(train)}
     vocabulary = _shared_vocabulary(splits, source)
     numberings: dict[pathlib.Path, str | None] = {}
@@ -71,11 +76,12 @@ def assemble(source: Source, numbering: str | None = None) -> Assembly:
         ]
         pairs = annotations.pairs
         labelled = {vocabulary.objects[vocabulary.classes[i][1]] for i in np.unique(pairs.classes)}
-        detected = np.unique(np.concatenate([rows.objects for rows in found]))
-        undetected = (labelled | {PERSON} if labelled else set()) - {
-            vocabulary.objects[index] for index in detected
-        }
-        distinct = np.unique(np.column_stack([annotations.pair_images, *pairs[:3]]), axis=0)
+        needed = (labelled | {PERSON} if labelled else set()) - {NO_OBJECT}
+        detected = np.unique(np.concatenate([own.objects for own in (NO_DETECTIONS, *found)]))
+        undetected = needed - {vocabulary.objects[index] for index in detected}
+        rows = np.column_stack([annotations.pair_images, *pairs[:3]])
+        distinct = np.unique(np.nan_to_num(rows), axis=0)
+        with_person, with_both = (len(boxes.given(column)) for column in pairs[:2])
         boxes_file = source.extras.detections[split] if split in detections else None
         audit[split] = {
             "annotations_from": source.annotations[split].name,
@@ -86,12 +92,15 @@ def assemble(source: Source, numbering: str | None = None) -> Assembly:
             "images": count,
             "images_without_pairs": count - len(np.unique(annotations.pair_images)),
             "pairs": len(annotations.pair_images),
+            "pairs_without_boxes": len(pairs.classes) - with_person,
+            "pairs_with_only_the_person_boxed": with_person - with_both,
+            "pairs_of_each_class": reading.class_counts(annotations),
             "pairs_repeated_exactly": len(pairs.classes) - len(distinct),
             "pairs_without_states": int((~annotations.pairs.has_states).sum()),
             "classes_with_pairs": len(np.unique(annotations.pairs.classes)),
             "detections_of_other_images_or_objects": skipped_detections,
             "objects_never_detected": sorted(undetected) if boxes_file else [],
-            "objects_outside_coco": [] if boxes_file else sorted(labelled - coco),
+            "objects_outside_coco": [] if boxes_file else sorted(needed - coco),
             "poses_of_other_images": skipped_poses,
             "notes": source.export.notes if source.export else [],
         }
@@ -106,8 +115,6 @@ def _read_split(source: Source, split: str) -> Annotations:
         annotations = reading.with_image_labels(annotations, source.image_labels, split)
     if split == "train" and not len(annotations.pair_images):
         raise InputError(f"{path} has no training pair. Label at least one.")
-    if not annotations.names:
-        raise InputError(f"{path} has too few photographs to hold one out for testing. Label more.")
     if split == "train" and (states_path := source.extras.part_states):
         states = reading.parse_annotations(states_path, split)
         if states.vocabulary.class_names != annotations.vocabulary.class_names:
@@ -150,8 +157,8 @@ def _labelled(records: list[Record], vocabulary: Vocabulary) -> dict[int, Detect
         humans, things, classes = (column.tolist() for column in records[index].pairs[:3])
         rows = {(*box, vocabulary.person) for box in humans}
         rows |= {(*box, vocabulary.classes[i][1]) for box, i in zip(things, classes, strict=True)}
-        table = np.array(list(rows))
-        found[index] = Detections(table[:, :4], table[:, 4].astype(int), np.ones(len(table)))
+        if len(table := boxes.given(np.array(list(rows)))):
+            found[index] = Detections(table[:, :4], table[:, 4].astype(int), np.ones(len(table)))
     return found
 
 

@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 
+def given(boxes: Float[np.ndarray, "rows 4"]) -> Float[np.ndarray, "given 4"]:
+    """Without the rows of NaN, which stand for a box that the labels do not give."""
+    return boxes[~np.isnan(boxes[:, 0])]
+
+
 def area(boxes: Float[np.ndarray, "... 4"]) -> Float[np.ndarray, "..."]:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 

@@ -25,6 +25,7 @@ MAX_SHARDS = 16  # of a split; a reader keeps them all open
 _FEATURES_DESCRIPTION = """
 Boxes are continuous pixel corners (x1, y1, x2, y2) in the frame of `size` (width, height). Images
 decode into that frame, and are in the annotation file's order.
+A box that the labels do not give is NaN.
 `pairs/states` lists (pair, state) for each part state that holds.
 The names behind every id are in the metadata, under `vocabulary`.
 """
@@ -119,6 +120,7 @@ class HoiDataset(tfds.core.ShardBasedBuilder):
         self.info.metadata.update(
             vocabulary=content.vocabulary.to_json(),
             audit=content.audit,
+            is_held_out=bool(source.export and source.export.is_held_out),
             fingerprints=dict.fromkeys(content.records, ""),
         )
         self._stored_pixels |= content.is_hico_det
@@ -199,6 +201,8 @@ def _image_paths(source: Source, split: str, records: list[Record]) -> list[str]
 
 
 def _shards(items: list[tuple[Record, str]]) -> list[list[tuple[Record, str]]]:
+    if not items:
+        return []
     filled = np.cumsum([os.path.getsize(path) for _, path in items])
     ends = np.flatnonzero(np.diff(filled // max(SHARD_BYTES, filled[-1] // MAX_SHARDS + 1))) + 1
     return [items[start:end] for start, end in itertools.pairwise([0, *ends, len(items)])]

@@ -37,9 +37,12 @@ class Split(Sequence[tuple[Record, bytes]]):
             )
             info.set_splits(tfds.core.SplitDict.from_proto(stored.splits, names))
             raw = tfds.decode.DeserializeMethod.RAW_BYTES
-            self._source = ArrayRecordDataSource(info, name, deserialize_method=raw)
+            lengths = info.splits[name].shard_lengths  # none if one photograph is all there is
+            self._source: Any = lengths and ArrayRecordDataSource(
+                info, name, deserialize_method=raw
+            )
             # Each shard is opened now, so that a rebuild cannot change it under a running job.
-            for end in itertools.accumulate(info.splits[name].shard_lengths):
+            for end in itertools.accumulate(lengths):
                 self._source[end - 1]
         if files.read_json(folder / "metadata.json")["fingerprints"][name] != fingerprint:
             raise InputError(f"{folder} was built again while in use. Run the command again.")
@@ -85,6 +88,8 @@ class Dataset:
         self.folder, self.name = folder, name
         self.vocabulary = Vocabulary.from_json(metadata["vocabulary"])
         self.audit: dict[str, dict[str, Any]] = metadata["audit"]  # for each split
+        # Whether the labels state no test split, so that we chose it. Not stored before 0.4.
+        self.is_held_out: bool = metadata.get("is_held_out", False)
         self._fingerprints: dict[str, str] = metadata["fingerprints"]
         states = len(self.vocabulary.part_states)
         self._splits = {

@@ -51,7 +51,7 @@ def fit(
         pairs = pairs._replace(human_boxes=humans, object_boxes=objects)
     detections = record.detections._replace(boxes=_clip(record.detections.boxes, size))
     visible = boxes.area(detections.boxes) > 0
-    people = np.array(list({*map(tuple, humans.tolist())})).reshape(-1, 1, 4)
+    people = np.array(list({*map(tuple, boxes.given(humans).tolist())})).reshape(-1, 1, 4)
     posed = (boxes.iou(people, record.poses.boxes) >= POSE_IOU).any(axis=1)
     audit = {
         "pair_boxes_clipped": 0 if is_test else outside,
@@ -104,7 +104,7 @@ def _frame(
     usual = images.size(data, upright=turned)
     other = images.size(data, upright=not turned) if tagged else usual
     if not all(record.size):
-        corners = np.concatenate(record.pairs[:2])[:, 2:] / _SLACK
+        corners = boxes.given(np.concatenate(record.pairs[:2]))[:, 2:] / _SLACK
         if turned and (corners > usual).any() and (corners <= other).all():
             raise InputError(
                 f"its boxes overrun the upright {usual[0]}x{usual[1]} image, and fit its stored "
@@ -148,4 +148,4 @@ def _clip(corners: Float[np.ndarray, "n 4"], size: tuple[int, int]) -> Float[np.
 
 
 def _changed(a: Float[np.ndarray, "n 4"], b: Float[np.ndarray, "n 4"]) -> int:
-    return int((a != b).any(axis=1).sum())
+    return int((boxes.given(a) != boxes.given(b)).any(axis=1).sum())

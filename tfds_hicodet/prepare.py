@@ -89,9 +89,9 @@ def prepare(
         return Dataset(folder, name)
 
 
-def source_files(source: PathLike) -> list[PathLike]:
-    """All that `prepare(source)` reads, which no output should replace."""
-    return _locate(source, Extras(), None)[2]
+def source_files(source: PathLike, images: PathLike | None = None) -> list[PathLike]:
+    """All that `prepare` reads of these, which no output should replace."""
+    return _locate(source, Extras(), existing(images) if images else None)[2]
 
 
 def _locate(

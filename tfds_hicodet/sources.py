@@ -101,8 +101,9 @@ class Source:
             if not (path := annotation_file(roots, split)):
                 raise InputError(
                     f"{shown_as} has neither instances_{split}.json nor anno_bbox.mat, labels.csv "
-                    f"or a labelling tool's export. Give {OFFICIAL_ARCHIVE}, its folder, or one "
-                    "laid out as in docs/labels.md or docs/datasets.md."
+                    "or a labelling tool's export, and no folder of photographs for each phrase. "
+                    f"Give {OFFICIAL_ARCHIVE}, its folder, or one laid out as in docs/labels.md or "
+                    "docs/datasets.md."
                 )
             annotations[split] = path
         if not (image_folder := images or _first(roots, ["images"])):

@@ -33,6 +33,10 @@ _NUMBER = r"(?i)^[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 _COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 
 
+class MissingColumn(InputError):
+    pass
+
+
 @dataclasses.dataclass(frozen=True)
 class Sheet:
     """The rows that are not blank. `lines` numbers them as a spreadsheet does."""
@@ -40,6 +44,7 @@ class Sheet:
     path: PathLike
     table: pa.Table
     lines: Int[np.ndarray, " rows"]
+    header: Sequence[str]  # with the columns that were not read
 
     def text(self, column: str) -> tuple[list[str], Int[np.ndarray, " rows"]]:
         """The column's spellings, and which of them each row has."""
@@ -77,6 +82,7 @@ def read_sheet(
     numbers: Sequence[str],
     *,
     optional: Sequence[str] = (),
+    optional_numbers: Sequence[str] = (),
     headerless: bool = False,
     short_rows: bool = False,
     max_bytes: int = MAX_BYTES,
@@ -84,7 +90,7 @@ def read_sheet(
     """Reads the named columns of a UTF-8 file, which may be compressed (.gz, .bz2, .zst).
 
     With `headerless`, a file of the number columns alone is read too; its sheet has no text.
-    `optional` text columns may be missing. With `short_rows`, a row may omit its last, empty cells.
+    Optional columns may be missing. With `short_rows`, a row may omit its last, empty cells.
     """
     if not os.path.isfile(path):
         raise InputError(f"cannot read {path}: there is no such file. Check the path.")
@@ -93,6 +99,9 @@ def read_sheet(
     try:
         layout = _find_layout(path, text, numbers, headerless)._replace(short_rows=short_rows)
         text = [name for name in (*text, *optional) if name in layout.columns]
+        numbers = [name for name in (*numbers, *optional_numbers) if name in layout.columns]
+        if twice := [name for name in (*text, *numbers) if layout.columns.count(name) > 1]:
+            raise InputError(f"{path} has two {twice[0]!r} columns. Remove one.")
         types = dict.fromkeys(text, pa.dictionary(pa.int32(), pa.string()))
         try:
             sheet = _parse(path, layout, types | dict.fromkeys(numbers, pa.float64()), clean=True)
@@ -127,8 +136,6 @@ def _find_layout(
             cells = next(csv.reader([decoded], delimiter=delimiter, skipinitialspace=True), [])
             names = [normalise(cell) for cell in cells]
             if all(name in names for name in wanted):
-                if twice := [name for name in wanted if names.count(name) > 1]:
-                    raise InputError(f"{path} has two {twice[0]!r} columns. Remove one.")
                 return _Layout(offset + len(line), number + 1, delimiter, names)
             if headerless and not closest:
                 if sorted(filter(None, names)) == sorted(numbers):
@@ -140,12 +147,14 @@ def _find_layout(
         offset += len(line)
     header = ",".join(wanted)
     if not closest:
-        raise InputError(
+        raise MissingColumn(
             f"{path} has no header row. Save it as UTF-8 CSV that starts with {header}"
         )
     missing = next(name for name in wanted if name not in closest)
     near = hint(missing, set(closest) - set(wanted)).replace("did you mean", "it has")
-    raise InputError(f"{path} has no {missing!r} column{near.replace('?', '')}. It needs {header}")
+    raise MissingColumn(
+        f"{path} has no {missing!r} column{near.replace('?', '')}. It needs {header}"
+    )
 
 
 def _bare_columns(cells: Sequence[str], numbers: Sequence[str]) -> list[str] | None:
@@ -203,7 +212,7 @@ def _parse(path: PathLike, layout: _Layout, types: dict[str, pa.DataType], *, cl
                 raise
             table = pa.schema(types).empty_table()
     lines = np.delete(np.arange(len(table) + len(skipped)), skipped) + layout.first_line
-    return Sheet(path, table, lines)
+    return Sheet(path, table, lines, layout.columns)
 
 
 def _padded(text: str, layout: _Layout) -> str:
@@ -237,10 +246,10 @@ def _spelled_numbers(sheet: Sheet, column: str) -> pa.ChunkedArray:
 
 
 def _without_blank_rows(sheet: Sheet, text: Sequence[str], numbers: Sequence[str]) -> Sheet:
-    if not sheet.table[numbers[0]].null_count:
+    if numbers and not sheet.table[numbers[0]].null_count:
         return sheet
-    filled = ~sheet.blank(numbers)
+    filled = ~sheet.blank(numbers) if numbers else np.zeros(len(sheet.lines), bool)
     for column in text:
         spellings, codes = sheet.text(column)
-        filled |= np.array([bool(spelling) for spelling in spellings])[codes]
-    return Sheet(sheet.path, sheet.table.filter(filled), sheet.lines[filled])
+        filled |= np.array([bool(spelling) for spelling in spellings], bool)[codes]
+    return dataclasses.replace(sheet, table=sheet.table.filter(filled), lines=sheet.lines[filled])

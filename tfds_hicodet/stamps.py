@@ -11,7 +11,7 @@ import orjson
 from tfds_hicodet import files
 from tfds_hicodet.dataset import STAMP
 
-_READER_VERSION = 3  # raise it when the same files give other records
+_READER_VERSION = 4  # raise it when the same files give other records
 
 
 class Sources(NamedTuple):

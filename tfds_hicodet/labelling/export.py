@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import os
 import pathlib
 import re
@@ -11,18 +12,20 @@ from typing import Self
 import numpy as np
 
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.labelling import finding, splits
+from tfds_hicodet.labelling import finding, folders, splits
 from tfds_hicodet.labelling.locating import Locator
-from tfds_hicodet.labelling.photograph import Photograph, split_in
+from tfds_hicodet.labelling.photograph import NONE, Interaction, Photograph, split_in
+from tfds_hicodet.phrases import spelt
 from tfds_hicodet.records import Annotations, pairs_without_states
 from tfds_hicodet.vocabulary import PERSON, RARE_BELOW, Vocabulary
 
 ALL = "all"  # both splits as one
+_NOT_GIVEN = (math.nan,) * 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Export:
-    files: list[pathlib.Path]  # of labels
+    files: list[pathlib.Path]  # of labels, which those in a phrase's folder are too
     folder: pathlib.Path  # which holds them
     image_folder: pathlib.Path
     photographs: dict[str, Photograph]  # by name, in order, each with its split
@@ -33,16 +36,29 @@ class Export:
     def find(cls, path: pathlib.Path, images: pathlib.Path | None = None) -> Self | None:
         """Reads the labels that `path` is or holds, if any. `images` holds their photographs."""
         path = pathlib.Path(os.path.abspath(path))
-        if not (label_files := finding.label_files(path)):
+        listed, notes, root = list[Photograph](), list[str](), path
+        if label_files := finding.label_files(path):
+            listed, notes = finding.read(label_files)
+            locator = Locator(path, images)
+            notes += locator.locate(listed, label_files[0])
+            root = locator.root
+        in_folders, on_folders = list[Photograph](), list[str]()
+        if path.is_dir():
+            in_folders, on_folders = folders.read(path, label_files, listed, images)
+        if not label_files and not in_folders:
             return None
-        listed, notes = finding.read(label_files)
-        locator = Locator(path, images)
-        notes += locator.locate(listed, label_files[0])
+        if not label_files and images not in (None, path):
+            raise InputError(
+                f"{path} has no file of labels that could name the photographs in {images}. Give "
+                "that file, or leave out --images."
+            )
+        listed, on_copies = folders.merge(listed, in_folders)
         if not any(photograph.interactions for photograph in listed):
             raise InputError(
-                f"{path} has no interaction. Join a person's box to an object's with a relation or "
-                "a group, and give it a verb; see docs/labels.md."
+                f"{path} has no interaction. Give a photograph a phrase, or join a person's box to "
+                "an object's with a relation or a group and give it a verb; see docs/labels.md."
             )
+        notes += on_folders + on_copies + _settle_phrases(listed)
         photographs = dict(sorted(zip(_names(listed), listed, strict=True)))
         for photograph in listed:
             photograph.split = split_in([photograph.split or "train"])
@@ -52,7 +68,8 @@ class Export:
             notes.append(f"{unused:,} boxes are in no interaction, and are left out.")
         folder = path if path.is_dir() else path.parent
         notes = [_spelled(note) for note in notes]
-        return cls(label_files, folder, locator.root, photographs, is_held_out, notes)
+        label_files += [pathlib.Path(one.path) for one in in_folders]
+        return cls(label_files, folder, root, photographs, is_held_out, notes)
 
     @property
     def image_files(self) -> dict[str, str]:
@@ -86,8 +103,8 @@ class Export:
         chosen = {name: one for name, one in self.photographs.items() if split in (one.split, ALL)}
         rows = [found for one in chosen.values() for found in sorted(one.interactions)]
         pairs = pairs_without_states(
-            np.array([found.human_box for found in rows], np.float64).reshape(-1, 4),
-            np.array([found.object_box for found in rows], np.float64).reshape(-1, 4),
+            np.array([found.human_box or _NOT_GIVEN for found in rows], float).reshape(-1, 4),
+            np.array([found.object_box or _NOT_GIVEN for found in rows], float).reshape(-1, 4),
             np.array([index[found.verb, found.object] for found in rows], np.int64),
             vocabulary,
         )
@@ -102,6 +119,32 @@ class Export:
             open_classes=True,
             is_held_out=self.is_held_out,
         )
+
+
+def _settle_phrases(photographs: Sequence[Photograph]) -> list[str]:
+    """Keeps a label without boxes only where it says something new. Returns notes for the audit."""
+    if all(found.human_box for one in photographs for found in one.interactions):
+        notes = []
+    elif len({frozenset(found[:2] for found in one.interactions) for one in photographs}) > 1:
+        notes = [
+            "a folder's photographs count as NOT showing the other phrases, unless they are in "
+            "those folders too. The same holds for the rows of labels.csv."
+        ]
+    else:
+        notes = [
+            "all the photographs have the same labels, so nothing shows what the phrases are not. "
+            f"Add some that show something else, with the folder or phrase {NONE!r}."
+        ]
+    for one in photographs:
+        if one.shows_none and one.interactions:
+            raise InputError(
+                f"{one.place}: one photograph has both {NONE!r} and "
+                f"{spelt(*one.interactions[0][:2])!r}. Remove the wrong label."
+            )
+        boxed = [found for found in one.interactions if found.human_box]
+        bare = {found[:2] for found in one.interactions} - {found[:2] for found in boxed}
+        one.interactions = boxed + [Interaction(*names) for names in sorted(bare)]
+    return notes
 
 
 def _names(photographs: Sequence[Photograph]) -> list[str]:

@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.formats.columns import MAX_VALUE
-from tfds_hicodet.labelling.shapes import Box
+from tfds_hicodet.labelling.shapes import NO_BOX, Box
 from tfds_hicodet.names import normalise
+from tfds_hicodet.phrases import read_phrase
 from tfds_hicodet.vocabulary import PERSON
 
 # Validation photographs are drawn from the training split.
@@ -25,13 +26,18 @@ SUFFIXES = frozenset(
     .webp""".split()  # noqa: SIM905
 )
 _PEOPLE = ("human", "people")
+# As a class, each would be trained and reported as something that people do.
+_NO_ACTIONS = frozenset(
+    """background misc negative negatives nothing other others unlabeled unlabelled unsorted
+    """.split()  # noqa: SIM905
+)
 
 
 class Interaction(NamedTuple):
     verb: str
     object: str
-    human_box: Box
-    object_box: Box
+    human_box: Box = NO_BOX
+    object_box: Box = NO_BOX
 
 
 @dataclasses.dataclass
@@ -41,6 +47,7 @@ class Photograph:
     size: tuple[int, int] = (0, 0)  # zeros if they do not say
     split: str | None = None  # one of SPLIT_NAMES
     interactions: list[Interaction] = dataclasses.field(default_factory=list)
+    shows_none: bool = False  # whether its folder or phrase is NONE
     unused_boxes: int = 0
     upload_name: str | None = None  # what the file was called before a tool renamed it
     subset: str = ""  # a folder before `path`, if the photographs were exported with the labels
@@ -67,6 +74,18 @@ def verbs_in(texts: str | Iterable[str]) -> list[str]:
     text = texts if isinstance(texts, str) else ",".join(texts)
     names = (normalise(verb.strip(". ")) for verb in re.split(r"[,;|\n]", text))
     return [name for name in dict.fromkeys(names) if name not in BLANKS]
+
+
+def class_in(phrase: str, classes: Collection[tuple[str, str]] = ()) -> tuple[str, str] | None:
+    """The verb and object of a folder's name or a row's phrase, unless that is NONE."""
+    if (name := normalise(phrase)) == NONE:
+        return None
+    if name in _NO_ACTIONS or name in BLANKS:
+        raise InputError(
+            f"{phrase!r} is no action. Write {NONE!r} for photographs that show none of the "
+            "phrases, and leave out those that nobody has checked."
+        )
+    return read_phrase(phrase, classes).names
 
 
 def size_of(width: float | str | None, height: float | str | None) -> tuple[int, int]:

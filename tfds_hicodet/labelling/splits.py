@@ -5,6 +5,7 @@ import pathlib
 import unicodedata
 
 from tfds_hicodet.labelling.photograph import Photograph
+from tfds_hicodet.names import listed
 
 TEST_SHARE = 0.2
 
@@ -24,10 +25,18 @@ def hold_out(photographs: dict[str, Photograph]) -> list[str]:
         "of their file names. Adding photographs moves none."
     ]
     order = sorted(draws, key=draws.__getitem__)
-    *spare, last = [name for name in order if photographs[name].interactions]
-    spare = spare or [name for name in order if name != last]
-    for split, names in ("test", spare[:1]), ("train", [last]):
-        for name in (name for name in names if photographs[name].split != split):
+    labelled = [name for name in order if photographs[name].interactions]
+    last_of_phrase = {
+        found[:2]: name
+        for name in labelled
+        for found in photographs[name].interactions
+        if not found.human_box
+    }
+    kept = {labelled[-1], *last_of_phrase.values()}
+    spare = [name for name in labelled + order if name not in kept] or labelled[:-1]
+    for split, names in ("test", spare[:1]), ("train", sorted(kept - {*spare[:1]})):
+        if moved := [name for name in names if photographs[name].split != split]:
+            notes.append(f"the hash left too little to {split} on, so it also has {listed(moved)}.")
+        for name in moved:
             photographs[name].split = split
-            notes.append(f"the hash left too little to {split} on, so {name} serves for now.")
     return notes
