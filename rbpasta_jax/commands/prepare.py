@@ -9,7 +9,7 @@ from tfds_hicodet.prepare import prepare
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", help="HICO-DET's archive or folder, or your labels' file or folder"
+        "source", help="a folder for each phrase, a file of labels, or HICO-DET's archive"
     )
     parser.add_argument("--images", help="the photographs' folder, if they are not with the labels")
     parser.add_argument("--data-dir", help="default: $TFDS_DATA_DIR, or ~/tensorflow_datasets")
