@@ -82,7 +82,7 @@ class Export:
                 f"{missing[0].place}: there is no photograph {missing[0].path!r}. "
                 f"{len(missing):,} of {len(self.photographs):,} are missing. Put them in "
                 f"{self.image_folder}, in the folders that the labels name, or give their folder "
-                "as --images."
+                "as --images, or to train as --config.data.images."
             )
 
     def annotations(self, split: str) -> Annotations:
