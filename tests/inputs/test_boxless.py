@@ -57,7 +57,7 @@ def test_the_audit_lists_the_classes_and_says_what_a_folder_implies(tmp_path, ca
     pictures(tmp_path, "run/1.jpg", "run/2.jpg", "hold a cup/1.jpg")
     cli.main(["prepare", str(tmp_path)])
     text = capsys.readouterr().out
-    assert "hold cup (1), run (2)" in text and "counts as NOT showing the other phrases" in text
+    assert "hold cup (1), run (2)" in text and "count as NOT showing the other phrases" in text
     assert "pairs without boxes" in text and "2 objects" in text
     assert not any(words in text for words in ("clipped", "over the edge", "people", "COCO"))
 
