@@ -44,11 +44,16 @@ _ADDED: dict[int, dict[str, Any]] = {
             *("person_score", "object_score", "share", "verb_share"),
         ],
     },
+    4: {"data.images": "", "data.folds": 0, "candidates.min_person": 0.0, "train.corrects": False},
 }
-_RETUNED = (  # where `fast` had other values before format 3
-    *("model.part_width", "model.attention_width", "model.rivals"),
-    *("rules.evidence", "rules.supervise", "train.learning_rate"),
+_RETUNED = (  # where `fast` has had other values
+    *("model.part_width", "model.attention_width", "model.rivals", "train.learning_rate"),
+    *("rules.evidence", "rules.supervise", "rules.borrow", "train.losses", "train.detector_prior"),
 )
+# The scorer took the place of these factors of format 3, and of the ones that went with them.
+_REPLACED = {"layout", "contact", "prominence", "verb_caption", "joint_verbs", "rival_verbs"}
+_WITH_THEM = {"person_score", "object_score", "caption", "share", "verb_share"}
+_PRIOR_OF_FORMAT_3 = "1fcf28d96bd5e9f4dcd8bd002b7c5db98c657bea2bc03d860b717478d54b473b"  # as a whole file
 _UNRECORDED = (  # by run.json before format 4, so a run that goes on is trusted with them
     *("registered ", "precision", "language model"),
     *("fusion.", "rules.ground", "caption model"),
@@ -91,14 +96,15 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
         stored["open_detector_fingerprint"] = ""
         if options["model.dtype"] == "auto":  # which then meant float32 on every CPU
             options["model.dtype"] = "float32"
+    if version < 4:
+        options, stored = _ADDED[4] | options, stored | {"scorer": None}
+    if version < 4 and _REPLACED.intersection(factors := options["fusion.factors"]):
+        gone = _REPLACED | _WITH_THEM
+        options["fusion.factors"] = ("knowledge", *(name for name in factors if name not in gone))
+        options["candidates.min_person"] = fast.get_config().candidates.min_person
+        weights = {name: own for name, own in (stored["fusion"] or {}).items() if name not in gone}
+        stored |= {"fusion": weights | {"knowledge": 1} if weights else None, "calibration": None}
     return stored | {"config": options}
-
-
-def arrays(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Of a saved model. The first layout priors did not record which verbs hold together."""
-    if "layout.seen" not in stored:
-        return stored
-    return {"layout.together": np.eye(stored["layout.seen"].shape[1], dtype=np.float16)} | stored
 
 
 def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
@@ -109,9 +115,10 @@ def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
         options |= {
             key: stored[key] for key in _RETUNED if key in stored and given[key] == today[key]
         }
-        if settings.fusion.caption_model == fast.SIGLIP:
+        is_early = stored["format_version"] < 3
+        if is_early and settings.fusion.caption_model == fast.SIGLIP:
             options["fusion.caption_model"] = _FIRST_SIGLIP
-        if settings.model.dtype == "auto" and not cluster.on_accelerator():
+        if is_early and settings.model.dtype == "auto" and not cluster.on_accelerator():
             options["model.dtype"] = "float32"
     changed = settings.changed(dict(flatten(options)))
     if differing := [key for key, value in changed.flat().items() if given[key] != value]:
@@ -149,6 +156,8 @@ def identity(
         same = {key: today[key] for key in ("training data", "detector", "poses", "prior")}
         is_same = stored.get("training data") in _chained_keys(settings, dataset)
         return upgraded | (same if is_same else dict.fromkeys(same)) | {"pose model": None}
+    if stored.get("prior") == _PRIOR_OF_FORMAT_3:  # today's holds the same layouts
+        upgraded["prior"] = today.get("prior")
     piece = register.detector[settings.detector.kind]
     if piece.code and stored.get("detector"):  # which began with its definition, not a hash
         definition = settings.detector.kind

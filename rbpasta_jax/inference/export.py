@@ -12,12 +12,12 @@ from rbpasta_jax.inference import saved_model
 from rbpasta_jax.inference.boxes import available_pose_model
 from rbpasta_jax.inference.model import Model
 from rbpasta_jax.inference.pipeline import Pipeline
-from rbpasta_jax.pretrained import hub, owlvit
+from rbpasta_jax.pretrained import hub, owlvit, siglip
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike, scratch_folder
 
 _MODEL_NAMES = (*saved_model.COPIES.values(), "model.language")
-_FILES = {"open_detector": owlvit.FILES}
+_FILES = {"open_detector": owlvit.FILES, "captions": siglip.FILES}
 
 
 def export_model(model: Model, output: PathLike) -> None:

@@ -14,15 +14,12 @@ from rbpasta_jax.inference.views import EmbedPhrases
 from rbpasta_jax.inference.fusion import Calibration
 from rbpasta_jax.inference.model import KNOWLEDGE, Model
 from rbpasta_jax.pretrained.hub import weights_fingerprint
-from rbpasta_jax.prior import neighbours, phrases, shipped
+from rbpasta_jax.prior import neighbours, phrases, rivals, shipped
 from rbpasta_jax.rules.table import table_and_gaps
 from rbpasta_jax.settings import Settings
 from tfds_hicodet import hico
 from tfds_hicodet.files import PathLike
 from tfds_hicodet.vocabulary import Vocabulary
-
-# Fitted on the training photographs of the two sets in docs/results.md.
-CALIBRATION = Calibration(slope=0.68, offset=2.36, threshold=0.25)
 
 
 def built_in_model(
@@ -66,11 +63,7 @@ def informed_model(
     names, tables = vocabulary.class_names, {}
     has_scorer = KNOWLEDGE in settings.fusion.factors
     if embed and has_scorer:
-        tables["questions"] = _meanings(names, embed)
-        tables["rivals"] = _meanings(phrases.rival_actions(), embed).astype(np.float16)
-        tables["things"] = embed(list(map(phrases.thing_phrase, vocabulary.objects)))
-        things = embed(list(map(phrases.thing_phrase, phrases.rival_things())))
-        tables["rival_things"] = things.astype(np.float16)
+        tables |= rivals.tables(vocabulary, embed)
     if embed and "caption" in settings.fusion.factors:
         captions = phrases.captions_of(names)
         others = sorted({*phrases.captions_of(hico.vocabulary().class_names)} - {*captions})
@@ -86,11 +79,9 @@ def informed_model(
         tables |= {f"layout.{name}": array for name, array in layout.items()}
         tables["object_rows"] = np.array([objects.get(name, -1) for name in vocabulary.objects])
         tables["verb_mixtures"] = neighbours.verb_mixtures(layout["seen"], vocabulary, embed)
-    return Model(settings, vocabulary, rules, tables)
-
-
-def _meanings(
-    names: Sequence[phrases.Names], embed: neighbours.Embed
-) -> Float[np.ndarray, "names width"]:
-    """The mean of two wordings is steadier than either."""
-    return embed(phrases.captions_of(names) + phrases.sentences_of(names)).reshape(2, len(names), -1).mean(0)
+    model = Model(settings, vocabulary, rules, tables)
+    if not has_scorer:
+        return model
+    fitted = shipped.scorer(has_views=model.has_views)
+    calibration = Calibration(slope=1, offset=0, threshold=fitted["threshold"])
+    return dataclasses.replace(model, scorer=fitted["weights"], calibration=calibration)

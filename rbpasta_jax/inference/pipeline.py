@@ -122,7 +122,7 @@ class Pipeline:
             own.take(own.objects < len(objects)).clipped(photo.size)  # a caller may number more
             for own, photo in zip(cast(list[Detections], boxes), photographs, strict=True)
         ]
-        if wanted and self.model.has_views and not is_training:
+        if wanted and self.model.has_views and self.model.scorer and not is_training:
             views = self._views([(own, self._people(found[i])) for i, own in wanted.items()])
             names = self.finder.open_objects
             wanted = {

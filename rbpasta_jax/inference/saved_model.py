@@ -13,8 +13,10 @@ from etils import epath
 
 from rbpasta_jax import cluster, migrations
 from rbpasta_jax.inference.views import OPTION as CAPTION_OPTION
+from rbpasta_jax.data.folders import cache_dir
+from rbpasta_jax.inference import knowledge
 from rbpasta_jax.inference.fusion import Calibration
-from rbpasta_jax.inference.model import Model
+from rbpasta_jax.inference.model import KNOWLEDGE, Model
 from rbpasta_jax.models.activity2vec import WordVectors
 from rbpasta_jax.models.network import (
     PRETRAINED,
@@ -25,12 +27,13 @@ from rbpasta_jax.models.network import (
 )
 from rbpasta_jax.models.weights import named_arrays, with_arrays
 from rbpasta_jax.pretrained.hub import model_folder, weights_fingerprint
+from rbpasta_jax.prior import shipped
 from rbpasta_jax.settings import Settings
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import write_atomically
 from tfds_hicodet.vocabulary import Vocabulary
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 IN_WORKDIR = "model"
 DESCRIPTION, WEIGHTS = "rbpasta.json", "weights.safetensors"
 # The folder of an exported model's own copy of each network, and the option that it replaces.
@@ -60,6 +63,7 @@ def save(model: Model, folder: epath.Path, recorded: Settings | None = None) -> 
         "format_version": FORMAT_VERSION,
         "config": (recorded or options).nested(),
         "vocabulary": model.vocabulary.to_json(),
+        "scorer": model.scorer,
         "fusion": model.fusion,
         "calibration": model.calibration and model.calibration._asdict(),
         "weights_sha256": hashlib.sha256(data).hexdigest(),
@@ -85,7 +89,7 @@ def load(workdir: epath.PathLike, changes: Mapping[str, Any] | None = None) -> M
         vocabulary = Vocabulary.from_json(stored["vocabulary"])
         wanted = {copy: description[f"{copy}_fingerprint"] for copy in _FITTED}
         calibration = description["calibration"] and Calibration(**description["calibration"])
-        checksum = description["weights_sha256"]
+        checksum, scorer = description["weights_sha256"], description["scorer"]
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / DESCRIPTION} is damaged, or lacks a key: {error}.") from None
     options = options.changed(
@@ -107,6 +111,7 @@ def load(workdir: epath.PathLike, changes: Mapping[str, Any] | None = None) -> M
         encoder,
         description["fusion"],
         calibration,
+        scorer,
     )
     for copy, fingerprint in _fingerprints(model).items():
         if fingerprint != wanted[copy]:
@@ -114,7 +119,20 @@ def load(workdir: epath.PathLike, changes: Mapping[str, Any] | None = None) -> M
                 f"{options.flat()[COPIES[copy]]} no longer has the weights that {folder} was"
                 f" trained on. Put the original ones in {folder / copy}."
             )
+    if KNOWLEDGE in options.fusion.factors and not scorer:
+        model = _with_scorer(model)
     return _with_network(model, trained, folder / WEIGHTS) if trained else model
+
+
+def _with_scorer(model: Model) -> Model:
+    """A model from before the scorer gets today's, beside all that it learned."""
+    embed, layout = knowledge.embedder(model.settings, cache_dir()), model.layout
+    layout = layout or shipped.layout_weights()
+    new = knowledge.informed_model(model.settings, model.vocabulary, model.rules, embed, layout)
+    tables = {name: own for name, own in model.tables.items() if not name.endswith("captions")}
+    return dataclasses.replace(
+        model, tables={**new.tables, **tables}, scorer=new.scorer, calibration=new.calibration
+    )
 
 
 def _with_network(model: Model, arrays: Mapping[str, np.ndarray], path: epath.Path) -> Model:
@@ -145,6 +163,6 @@ def _read_arrays(path: epath.Path, checksum: str | None) -> dict[str, Any]:
     try:
         if checksum not in (None, hashlib.sha256(data).hexdigest()):
             raise safetensors.SafetensorError("its checksum is wrong")
-        return migrations.arrays(safetensors.numpy.load(data))
+        return safetensors.numpy.load(data)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged ({error}). Copy or write it again.") from None

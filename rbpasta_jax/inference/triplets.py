@@ -79,7 +79,6 @@ class Triplets:
     classes: Int[np.ndarray, " rows"]
     layout: LayoutLogits | None  # the prior's, by pair
     views: Float[np.ndarray, "people width"] | None = None
-    close_ups: Float[np.ndarray, "things width"] | None = None  # zero for a box that has none
     judged: Judged | None = None
     logits: Logits | None = None  # the heads', by pair
     box_vectors: Float[np.ndarray, "things width"] | None = None  # for the factor `caption`
@@ -102,6 +101,11 @@ class Triplets:
             raise InputError("no factor applies. Name some in fusion.factors.")
         return scored
 
+    @functools.cached_property
+    def cells(self) -> Int[np.ndarray, " rows"]:
+        """Each row's place in a flattened table of people and classes."""
+        return self.candidates.people[self.pairs] * len(self.model.rules) + self.classes
+
     def totals(self) -> Float[np.ndarray, " rows"]:
         if not self.pairs.size:
             return np.zeros(0, np.float32)
@@ -110,9 +114,9 @@ class Triplets:
     def does(self, totals: Float[np.ndarray, " rows"]) -> Float[np.ndarray, "people classes"]:
         """The log-odds that a person does a thing, with any box or with none."""
         unboxed = cast(Judged, self.judged).unboxed
-        cells = self.candidates.people[self.pairs] * unboxed.shape[1] + self.classes
-        boxed = np.bincount(cells, expit(totals, dtype=float), unboxed.size).reshape(unboxed.shape)
-        return logit((boxed + expit(unboxed, dtype=float)).clip(1e-30, 1 - 1e-7)).astype("f")
+        boxed = np.bincount(self.cells, expit(totals, dtype=float), unboxed.size)
+        either = boxed.reshape(unboxed.shape) + expit(unboxed, dtype=float)
+        return logit(either.clip(1e-30, 1 - 1e-7)).astype("f")
 
     def scores(self, unboxed: Sequence[int] = ()) -> Scores:
         """For the classes `unboxed`, each person also gets a row without an object's box."""

@@ -1,4 +1,4 @@
-"""The stages that put phrases, and parts of a photograph, into SigLIP's one space."""
+"""The stages that put phrases, and a view of each person, into SigLIP's one space."""
 
 import functools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from rbpasta_jax.pretrained.weights import read_config
 from tfds_hicodet.boxes import iou
 
 OPTION = "--caption-model (fusion.caption_model)"
-_PERSON_SIDE, _THING_SIDE = 1.3, 1.7  # of a view, in sides of its box
+_SIDE = 1.3  # of a view, in sides of its box
 _ASPECT = 0.75  # the least short side of a view over its long side
 _HIDDEN = 1e-3  # the attention that is left to a patch of somebody else
 
@@ -46,23 +46,14 @@ class View(NamedTuple):
 def person_views(photograph: Photograph, people: Float[np.ndarray, "people 4"]) -> list[View]:
     """They need no phrase, so they serve every later question."""
     people = people.astype(np.float32)
-    frames = _frames(people, _PERSON_SIDE)
+    low, high = np.split(people.astype(float), 2, 1)
+    reach = _SIDE * np.maximum(high - low, _ASPECT * (high - low).max(1, keepdims=True))
+    frames = np.hstack([low + high - reach, low + high + reach]) / 2
     in_sight = (iou(frames[:, None], people) > 0) & ~np.eye(len(people), dtype=bool)
     return [
         View(photograph, frame, box, people[others])
         for frame, box, others in zip(frames, people, in_sight, strict=True)
     ]
-
-
-def close_ups(photograph: Photograph, things: Float[np.ndarray, "things 4"]) -> list[View]:
-    frames = _frames(things, _THING_SIDE)
-    return [View(photograph, *own, things[:0]) for own in zip(frames, things, strict=True)]
-
-
-def _frames(boxes: Float[np.ndarray, "boxes 4"], side: float) -> Float[np.ndarray, "boxes 4"]:
-    low, high = np.split(boxes.astype(float), 2, 1)
-    reach = side * np.maximum(high - low, _ASPECT * (high - low).max(1, keepdims=True))
-    return np.hstack([low + high - reach, low + high + reach]) / 2
 
 
 @compiling.jit

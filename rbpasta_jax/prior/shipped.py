@@ -1,10 +1,11 @@
-"""The file in the package: the layout prior, and SigLIP's vectors of HICO-DET's names."""
+"""The files in the package: the scorer's weights, the layout prior, and vectors of phrases."""
 
 import functools
 import hashlib
 import json
 import pathlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -12,6 +13,7 @@ import safetensors.numpy
 from jaxtyping import Float
 
 PATH = pathlib.Path(__file__).with_name("prior.safetensors")
+SCORER = PATH.with_name("scorer.json")
 CREDIT = (
     "Trained on the training annotations of HICO-DET (Chao et al., WACV 2018) and the part states"
     " of HAKE (Li et al., CVPR 2020). The phrase vectors are SigLIP's (Zhai et al., 2023)."
@@ -31,7 +33,13 @@ def to_bytes(
 
 
 def fingerprint() -> str:
-    return hashlib.sha256(PATH.read_bytes()).hexdigest()
+    """Of the layout prior."""
+    return hashlib.sha256(safetensors.numpy.save(layout_weights())).hexdigest()
+
+
+def scorer(*, has_views: bool) -> dict[str, Any]:
+    """The weights and the threshold that `rbpasta fit` wrote."""
+    return json.loads(SCORER.read_bytes())["with_views" if has_views else "boxes_alone"]
 
 
 def layout_weights() -> dict[str, np.ndarray]:

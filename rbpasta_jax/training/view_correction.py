@@ -3,6 +3,8 @@
 Where a label names no person, the loss asks only that someone in the photograph does it.
 """
 
+import itertools
+from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -18,6 +20,7 @@ from rbpasta_jax.inference.triplets import Judged
 from rbpasta_jax.training.labels import Labels
 from rbpasta_jax.training.splits import Split
 from tfds_hicodet.boxes import iou
+from tfds_hicodet.records import Pairs
 
 _PULL, _PULL_OF_THE_BIAS = 0.03, 1.0
 FALSE, UNKNOWN = -1, -2
@@ -26,7 +29,7 @@ FALSE, UNKNOWN = -1, -2
 class Examples(NamedTuple):
     views: Float[np.ndarray, "people width"]
     offsets: Float[np.ndarray, "people classes"]  # the scorer's log-odds
-    bags: Int[np.ndarray, "people classes"]  # people of whom one does it share a number
+    bags: Int[np.ndarray, "people classes"]
 
 
 def fit_view_correction(
@@ -44,22 +47,41 @@ def fit_view_correction(
     correction = np.zeros((len(labels.class_counts), width + 1), np.float32)
     if found := [own for host in cluster.gather(found) for own in host]:
         owners, boxes, views, offsets = map(np.concatenate, zip(*found, strict=True))
-        correction[classes] = fit(Examples(views, offsets, _bags(owners, boxes, labels)))
+        bags = bags_of(owners, boxes, labels.pairs, len(correction))[:, classes]
+        if labels.is_sample:  # a withheld label may be of any class
+            unsure = [image for image, own in labels.withheld.items() if len(own.classes)]
+            bags[np.isin(owners, unsure)[:, None] & (bags == FALSE)] = UNKNOWN
+        correction[classes] = fit(Examples(views, offsets, bags))
     return cluster.gather(correction)[0]  # the same on every host, whatever its rounding
 
 
-def _bags(
-    owners: Int[np.ndarray, " people"], boxes: Float[np.ndarray, "people 4"], labels: Labels
+def bags_of(
+    owners: Int[np.ndarray, " people"],
+    boxes: Float[np.ndarray, "people 4"],
+    labels: Mapping[int, Pairs],
+    classes: int,
 ) -> Int[np.ndarray, "people classes"]:
-    bags, count = np.full((len(owners), len(labels.class_counts)), FALSE), 0
+    """FALSE, or a number that is shared by the people of whom a label says that one does it."""
+    bags, numbers = np.full((len(owners), classes), FALSE), itertools.count()
     for image in np.unique(owners):
-        people, pairs = np.flatnonzero(owners == image), labels.pairs[image]
-        if labels.is_sample and len(labels.withheld[image].classes):
-            bags[people] = UNKNOWN
-        for box, index in zip(pairs.human_boxes, pairs.classes, strict=True):
+        people = np.flatnonzero(owners == image)
+        for box, index in zip(labels[image].human_boxes, labels[image].classes, strict=True):
             members = people[iou(boxes[people], box) >= MATCH_IOU] if is_given(box) else people
-            bags[members, index], count = count, count + 1
-    return bags[:, labels.unboxed_classes]
+            bags[members, index] = next(numbers)
+    return bags
+
+
+def bag_loss(
+    logits: Float[np.ndarray, "*cells"], bags: Int[np.ndarray, "*cells"]
+) -> tuple[float, Float[np.ndarray, "*cells"]]:
+    """The negative log-likelihood of the labels, and its gradient."""
+    surprise, is_true = np.logaddexp(0, logits, dtype=float), bags >= 0  # at a person not doing it
+    _, members = np.unique(bags[is_true], return_inverse=True)
+    nobody = np.bincount(members, surprise[is_true]).clip(1e-30, 50)
+    slopes = (bags == FALSE).astype(float)
+    slopes[is_true] = -1 / np.expm1(nobody)[members]
+    loss = surprise.sum(where=bags == FALSE) - np.log(-np.expm1(-nobody)).sum()
+    return loss, slopes * expit(logits)
 
 
 def fit(examples: Examples, pull: float = _PULL) -> Float[np.ndarray, "classes width+1"]:
@@ -68,18 +90,11 @@ def fit(examples: Examples, pull: float = _PULL) -> Float[np.ndarray, "classes w
     centre = views.mean(0)
     features = np.column_stack([views - centre, np.ones(len(views))]).astype(np.float32)
     pulls = np.append(np.full(len(centre), pull), _PULL_OF_THE_BIAS)
-    is_true = bags >= 0
-    _, members = np.unique(bags[is_true], return_inverse=True)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, features.shape[1])
-        logits = offsets.astype(float) + features @ weights.T.astype(np.float32)
-        surprise = np.logaddexp(0, logits)  # at this person not doing it
-        nobody = np.bincount(members, surprise[is_true]).clip(1e-30, 50)
-        loss = surprise.sum(where=bags == FALSE) - np.log(-np.expm1(-nobody)).sum()
-        slopes = (bags == FALSE).astype(float)
-        slopes[is_true] = -1 / np.expm1(nobody)[members]
-        gradient = (slopes * expit(logits)).T.astype(np.float32) @ features + pulls * weights
+        loss, slopes = bag_loss(offsets + features @ weights.T.astype(np.float32), bags)
+        gradient = slopes.T.astype(np.float32) @ features + pulls * weights
         return loss + (pulls * weights**2).sum() / 2, gradient.ravel()
 
     start = np.zeros((offsets.shape[1], features.shape[1]))
