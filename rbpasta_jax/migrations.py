@@ -53,7 +53,9 @@ _RETUNED = (  # where `fast` has had other values
 # The scorer took the place of these factors of format 3, and of the ones that went with them.
 _REPLACED = {"layout", "contact", "prominence", "verb_caption", "joint_verbs", "rival_verbs"}
 _WITH_THEM = {"person_score", "object_score", "caption", "share", "verb_share"}
-_PRIOR_OF_FORMAT_3 = "1fcf28d96bd5e9f4dcd8bd002b7c5db98c657bea2bc03d860b717478d54b473b"  # as a whole file
+_PRIOR_OF_FORMAT_3 = (
+    "1fcf28d96bd5e9f4dcd8bd002b7c5db98c657bea2bc03d860b717478d54b473b"  # as a whole file
+)
 _UNRECORDED = (  # by run.json before format 4, so a run that goes on is trusted with them
     *("registered ", "precision", "language model"),
     *("fusion.", "rules.ground", "caption model"),

@@ -103,8 +103,11 @@ def read_phrase(phrase: str, classes: Collection[tuple[str, str]] = ()) -> Quest
         if names in classes:
             return Question(phrase, *names)
     _refuse_what_is_not_one_action(phrase, words)
-    if len(words) <= 2 and "_" in text:
-        verb, thing = normalise(words[0]), normalise("".join(words[1:]))
+    if len(words) == 1 and "_" in text:  # as folders are named: ride_bike
+        words = normalise(text).split("_")
+        _refuse_what_is_not_one_action(phrase, words)
+    if len(words) == 2 and "_" in "".join(words):
+        verb, thing = normalise(words[0]), normalise(words[1])
     else:
         verb, thing = _verb_and_object(_without_subject(phrase, words))
     if not verb:
@@ -203,7 +206,7 @@ def _plain_verbs() -> frozenset[str]:
 
 
 def continuous(verb: str) -> str:
-    """"riding", for "ride"."""
+    """ "riding", for "ride"."""
     import lemminflect
 
     forms = lemminflect.getAllInflections(verb, "VERB").get("VBG")

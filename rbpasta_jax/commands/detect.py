@@ -99,7 +99,9 @@ def _describe(
         boxes = find.closed_boxes([*chunk.values()], labels)
         if find.open_objects:
             proposals = find.proposals([*chunk.values()])
-            boxes = [find.with_open_boxes(*own, labels) for own in zip(boxes, proposals, strict=True)]
+            boxes = [
+                find.with_open_boxes(*own, labels) for own in zip(boxes, proposals, strict=True)
+            ]
         for (name, photo), found in zip(chunk.items(), boxes, strict=True):
             found = found.clipped(photo.size)
             entries[name] = {"detections": coco_writer.detection_entries(found, categories, labels)}

@@ -50,11 +50,11 @@ def verdict(before: Answers, after: Answers, truth: Truth, how: str) -> dict[str
         false.append((given - hits).sum(1))
         agreement.append(_agreement(draws @ hits, draws @ given, draws @ labelled, photographs))
     low, high = np.quantile(agreement[1] - agreement[0], [0.025, 0.975])
-    changed = np.count_nonzero((right[0] != right[1]) | (false[0] != false[1]))
+    changed = int(((right[0] != right[1]) | (false[0] != false[1])).sum())
     outcome = "unknown"
     if changed >= _FEWEST_CHANGED and (low > 0 or high < 0):
         outcome = "helped" if low > 0 else "harmed"
-    found, alarms = (_change(*own, draws) for own in (right, false))
+    found, alarms = (_change(own[0], own[1], draws) for own in (right, false))
     text = (
         f"{_OPENINGS[outcome]} Of {len(truth.classes):,} labelled actions, the model found"
         f" {_in_words(found, changed)}. Its false alarms were {_in_words(alarms, changed)}."

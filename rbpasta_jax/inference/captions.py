@@ -39,7 +39,9 @@ class EmbedBoxes:
             return photograph.resized((tower.side, tower.side)), boxes
 
         vectors = run_in_batches(
-            lambda _, images, boxes: pool(tower, feature_maps(tower.trunk, images), coverage(boxes, tower.cells, tower.cells)),
+            lambda _, images, boxes: pool(
+                tower, feature_maps(tower.trunk, images), coverage(boxes, tower.cells, tower.cells)
+            ),
             load,
             rooms,
         )

@@ -24,7 +24,6 @@ from rbpasta_jax.inference.photograph import Photograph
 from tfds_hicodet import hico
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.errors import InputError
-from tfds_hicodet.names import normalise
 from tfds_hicodet.records import Detections
 from tfds_hicodet.vocabulary import PERSON
 

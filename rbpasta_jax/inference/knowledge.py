@@ -10,9 +10,9 @@ from jaxtyping import Float
 from rbpasta_jax.configs import fast
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.inference.cache import cached
-from rbpasta_jax.inference.views import EmbedPhrases
 from rbpasta_jax.inference.fusion import Calibration
 from rbpasta_jax.inference.model import KNOWLEDGE, Model
+from rbpasta_jax.inference.views import EmbedPhrases
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.prior import neighbours, phrases, rivals, shipped
 from rbpasta_jax.rules.table import table_and_gaps
@@ -60,7 +60,8 @@ def informed_model(
     layout: Mapping[str, np.ndarray] | None,
 ) -> Model:
     """With the tables that its factors read."""
-    names, tables = vocabulary.class_names, {}
+    names = vocabulary.class_names
+    tables: dict[str, np.ndarray] = {}
     has_scorer = KNOWLEDGE in settings.fusion.factors
     if embed and has_scorer:
         tables |= rivals.tables(vocabulary, embed)

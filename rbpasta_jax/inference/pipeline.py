@@ -63,7 +63,9 @@ class Pipeline:
         other = self.changed(**{f.name: getattr(model, f.name) for f in dataclasses.fields(model)})
         other.finder = other._new_finder()
         other.finder.closed = self.finder.closed
-        if (name := model.settings.fusion.caption_model) != self.model.settings.fusion.caption_model:
+        if (
+            name := model.settings.fusion.caption_model
+        ) != self.model.settings.fusion.caption_model:
             other._embed = EmbedViews(name, self._dtype)
         return other
 
@@ -116,7 +118,9 @@ class Pipeline:
         objects, boxes = self.model.vocabulary.objects, [own.detections for own in photographs]
         bare = {index: own for index, own in enumerate(photographs) if own.detections is None}
         wanted = bare if bare and self.finder.open_objects else {}
-        for index, own in zip(bare, self.finder.closed_boxes([*bare.values()], objects), strict=True):
+        for index, own in zip(
+            bare, self.finder.closed_boxes([*bare.values()], objects), strict=True
+        ):
             boxes[index] = own
         found = [
             own.take(own.objects < len(objects)).clipped(photo.size)  # a caller may number more
@@ -131,8 +135,8 @@ class Pipeline:
                 if scorer.may_involve(self.model, seen, names)
             }
         proposals = dict(zip(wanted, self.finder.proposals([*wanted.values()]), strict=True))
-        for index, own in proposals.items():
-            more = self.finder.with_open_boxes(found[index], own, objects)
+        for index, proposed in proposals.items():
+            more = self.finder.with_open_boxes(found[index], proposed, objects)
             found[index] = more.clipped(photographs[index].size)
         return found, proposals
 
@@ -158,7 +162,9 @@ class Pipeline:
                 Regions(*(np.zeros((*own.shape[:-1], 1), "f2") for own in boxes))
                 for _, boxes in inputs
             ]
-        found = self._cache(self._describe, inputs) if is_kept else cached(self._describe, inputs, None)
+        found = (
+            self._cache(self._describe, inputs) if is_kept else cached(self._describe, inputs, None)
+        )
         return [Regions(*arrays) for arrays in found]
 
     def judged(

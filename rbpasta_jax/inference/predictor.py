@@ -144,12 +144,14 @@ class Predictor:
                 f"give one list of boxes, or keypoints, for each of the {len(images)} images."
             )
         inquiry = self._default if find is None else self._inquiry(_as_tuple(find))
-        results, objects = [], inquiry.vocabulary.objects
+        results: list[Prediction] = []
+        objects = inquiry.vocabulary.objects
         for start in range(0, len(images), self.batch_size):
             some = (own[start : start + self.batch_size] for own in (images, *given))
             photographs = [
-                Photograph.of(one) if b is None and k is None else
-                copy.copy(Photograph.of(one)).with_boxes(b, k, objects)
+                Photograph.of(one)
+                if b is None and k is None
+                else copy.copy(Photograph.of(one)).with_boxes(b, k, objects)
                 for one, b, k in zip(*some, strict=True)
             ]
             for prediction in self._answer(photographs, inquiry):
@@ -166,10 +168,8 @@ class Predictor:
         return self._answer(photographs, self._default)
 
     def _answer(self, photographs: Sequence[Photograph], inquiry: Inquiry) -> list[Prediction]:
-        threshold = self.threshold
-        if self._cut is None and inquiry is not self._default:
-            threshold = inquiry.parts[0][0].model.threshold
         found: list[list[Interaction]] = [[] for _ in photographs]
+        threshold = self.threshold
         for pipeline, asked in inquiry.parts:
             scenes = dict(enumerate(pipeline.scenes(photographs)))
             if triplets := pipeline.triplets(photographs, scenes):

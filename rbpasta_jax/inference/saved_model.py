@@ -12,11 +12,11 @@ import safetensors.numpy
 from etils import epath
 
 from rbpasta_jax import cluster, migrations
-from rbpasta_jax.inference.views import OPTION as CAPTION_OPTION
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.inference import knowledge
 from rbpasta_jax.inference.fusion import Calibration
 from rbpasta_jax.inference.model import KNOWLEDGE, Model
+from rbpasta_jax.inference.views import OPTION as CAPTION_OPTION
 from rbpasta_jax.models.activity2vec import WordVectors
 from rbpasta_jax.models.network import (
     PRETRAINED,

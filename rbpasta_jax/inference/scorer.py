@@ -27,8 +27,9 @@ QUIET_VERBS = (
     *("sit_at", "sit_in", "sit_on", "stand_on", "touch", "watch", "wear"),
 )
 UNBOXED = "unboxed "  # begins the name of a weight of the second sum
-_PLAUSIBLE = -6.0  # log-odds from the view alone, below which no box would make an answer
+_PLAUSIBLE = -5.0  # log-odds from the view alone, below which no box would make an answer
 _TYPICAL_FIT, _TYPICAL_LEAD = 10.0, -9.0  # of a phrase that is as likely true as not
+_CLEAR_LEAD = 3.0  # people who have it take nothing from one another
 _SMALL, _LEAST_PROMINENCE = 1 / np.e, 0.15
 _DOUBT = 8  # the power of a box's score by which it counts as a larger person
 
@@ -60,7 +61,7 @@ def terms(triplets: Triplets) -> Terms:
     sides = np.array([triplets.scenes[image].size.min() for image in people.images])
     areas = np.maximum(area(people.boxes), 1)
     largest = np.maximum(areas, _best_of(people.images, areas * people.scores**_DOUBT))
-    shared = {"bias": 1, "quiet verb": is_quiet, "person score": _sureness(people.scores)[:, None]}
+    shared: dict[str, Any] = {"bias": 1, "quiet verb": is_quiet, "person score": _sureness(people.scores)[:, None]}
     boxed = {
         "new object": is_new,
         "prominence": np.log(_LEAST_PROMINENCE + areas / largest)[:, None],
@@ -68,11 +69,13 @@ def terms(triplets: Triplets) -> Terms:
     unboxed = {"small person": np.log(np.minimum(areas / sides**2 / _SMALL, 1))[:, None]}
     if triplets.views is not None:
         fits = rivals.fits(triplets.views, model.tables)
-        lead = fits.beside_actions - _TYPICAL_LEAD
+        lead = np.minimum(fits.beside_actions - _TYPICAL_LEAD, _CLEAR_LEAD)
         shared |= _of_the_view(fits, is_quiet)
         shared["best person"] = ~is_quiet * (lead - _best_of(people.images, lead))
         boxed["other verbs"] = fits.beside_other_verbs
-        boxed["object's look"] = is_new * fits.object_beside_things[:, model.vocabulary.class_table[:, 1]]
+        boxed["object's look"] = (
+            is_new * fits.object_beside_things[:, model.vocabulary.class_table[:, 1]]
+        )
         unboxed["no object"] = np.array([thing == NO_OBJECT for _, thing in names])
     for name, term in (shared | unboxed).items():
         yield UNBOXED + name, term

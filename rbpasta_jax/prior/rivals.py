@@ -82,6 +82,8 @@ def _weights(
 ) -> Float[np.ndarray, "phrases rivals"]:
     """Near rivals are the look-alikes. Far ones may well be true beside the phrase."""
     centre = rivals.mean(0)  # all phrases are much alike before it is taken off
-    own, rivals = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (own - centre, rivals - centre))
+    own, rivals = (
+        x / np.linalg.norm(x, axis=1, keepdims=True) for x in (own - centre, rivals - centre)
+    )
     cosines = own @ rivals.T
     return (cosines < same) * np.exp(_NEARNESS * cosines)

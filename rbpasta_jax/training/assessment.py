@@ -67,7 +67,9 @@ def assess(
     validated = score(pipeline, experiment.train_split, labels.validation)
     held_back = _HeldBack(validated.batches, labels.validation_truth)
     if folded is not None:
-        held_back = _HeldBack(folded, Truth.from_records(experiment.train_split.records, vocabulary))
+        held_back = _HeldBack(
+            folded, Truth.from_records(experiment.train_split.records, vocabulary)
+        )
     saved = model = _tuned(experiment, pipeline.model, held_back)
     if external:  # the calibration of our own factors says nothing about these
         joined = [fusion.with_external(batch, external[0]) for batch in held_back.batches]
@@ -183,4 +185,6 @@ def _tuned(experiment: Experiment, model: Model, held_back: _HeldBack) -> Model:
     columns, hits = judged(model)
     totals = fusion.log_total(columns, weights)
     calibration = calibrate(totals, hits, len(truth.classes), model.calibration)
+    if calibration and model.scorer:  # taught phrases and others are cut at the same probability
+        calibration = calibration._replace(threshold=experiment.untrained.model.threshold)
     return dataclasses.replace(model, calibration=calibration)

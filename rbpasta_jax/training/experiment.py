@@ -161,8 +161,9 @@ class Experiment:
         other.labels, other._inputs = self.labels.without(images), Inputs()
         for name in "_start", "_scenes":
             vars(other).pop(name, None)
-        other._first_stages, other.settings = None, self.settings.changed(
-            {"train.pretrain_dir": "", "train.steps": self._steps}
+        other._first_stages, other.settings = (
+            None,
+            self.settings.changed({"train.pretrain_dir": "", "train.steps": self._steps}),
         )
         return other
 

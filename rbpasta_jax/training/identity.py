@@ -49,7 +49,9 @@ _SHAPES: dict[str, Step | None] = {
     "fusion": Step.RESULTS,
     "detector": Step.RESULTS,  # training knows the detector by content, if it runs at all
     # These are compared by content, not by name or path.
-    **dict.fromkeys(("data.source", "data.images", "data.detections", "data.keypoints", "data.part_states")),
+    **dict.fromkeys(
+        ("data.source", "data.images", "data.detections", "data.keypoints", "data.part_states")
+    ),
     **dict.fromkeys(("data.numbering", "data.stored_pixels", "backbone.name", "model.dtype")),
     **dict.fromkeys(("rules.table", "rules.per_image", "fusion.caption_model", "fusion.external")),
     # These change only where or how fast a run happens.

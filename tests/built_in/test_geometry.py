@@ -5,9 +5,9 @@ import types
 import hypothesis.strategies as st
 import numpy as np
 from hypothesis import given
+from rbpasta_jax.inference.factors.contact import contact
 
 from rbpasta_jax.data.parts import MIRRORED_PART, locate_parts
-from rbpasta_jax.inference.factors.contact import contact
 from rbpasta_jax.prior import shipped
 from rbpasta_jax.prior.network import layout_logits
 from tfds_hicodet.body import PARTS

@@ -27,6 +27,8 @@ READINGS = {
     "wear glasses": ("wear", "glasses"),
     "saw wood": ("saw", "wood"),
     "ski skis": ("ski", "skis"),
+    "riding_a_bike": ("ride", "bicycle"),
+    "sit_down": ("sit_down", ""),
     "sit down": ("sit_down", ""),
     "walk slowly": ("walk_slowly", ""),
     "sit on a park bench": ("sit_on", "park_bench"),
