@@ -15,7 +15,7 @@ from etils import epath
 from jaxtyping import Int
 
 from rbpasta_jax import cluster, register
-from rbpasta_jax.configs import fast
+from rbpasta_jax.configs import default
 from rbpasta_jax.content import content_key
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.settings import Settings, flatten
@@ -46,9 +46,10 @@ _ADDED: dict[int, dict[str, Any]] = {
     },
     4: {"data.images": "", "data.folds": 0, "candidates.min_person": 0.0, "train.corrects": False},
 }
-_RETUNED = (  # where `fast` has had other values
+_RETUNED = (  # where the recipes have had other values
     *("model.part_width", "model.attention_width", "model.rivals", "train.learning_rate"),
     *("rules.evidence", "rules.supervise", "rules.borrow", "train.losses", "train.detector_prior"),
+    *("train.soft_matches", "train.negatives_per_positive"),
 )
 # The scorer took the place of these factors of format 3, and of the ones that went with them.
 _REPLACED = {"layout", "contact", "prominence", "verb_caption", "joint_verbs", "rival_verbs"}
@@ -103,7 +104,7 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
     if version < 4 and _REPLACED.intersection(factors := options["fusion.factors"]):
         gone = _REPLACED | _WITH_THEM
         options["fusion.factors"] = ("knowledge", *(name for name in factors if name not in gone))
-        options["candidates.min_person"] = fast.get_config().candidates.min_person
+        options["candidates.min_person"] = default.get_config().candidates.min_person
         weights = {name: own for name, own in (stored["fusion"] or {}).items() if name not in gone}
         stored |= {"fusion": weights | {"knowledge": 1} if weights else None, "calibration": None}
     return stored | {"config": options}
@@ -113,12 +114,14 @@ def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
     """A run of an earlier release goes on with the recipe that it began with."""
     options, given = _added_since(stored), settings.flat()
     if stored and options:
-        today = dict(flatten(fast.get_config()))
+        today = dict(flatten(default.get_config()))
         options |= {
             key: stored[key] for key in _RETUNED if key in stored and given[key] == today[key]
         }
         is_early = stored["format_version"] < 3
-        if is_early and settings.fusion.caption_model == fast.SIGLIP:
+        if not is_early and not stored.get("prior"):  # `default` and `demo` had no scorer's factors
+            options |= _without_scorer(given, today)
+        if is_early and settings.fusion.caption_model == default.SIGLIP:
             options["fusion.caption_model"] = _FIRST_SIGLIP
         if is_early and settings.model.dtype == "auto" and not cluster.on_accelerator():
             options["model.dtype"] = "float32"
@@ -126,6 +129,17 @@ def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
     if differing := [key for key, value in changed.flat().items() if given[key] != value]:
         log.info("The run is from an earlier release, and keeps its %s.", ", ".join(differing))
     return changed
+
+
+def _without_scorer(given: Mapping[str, Any], today: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 3 did not record the factors. A user's own follow ours."""
+    ours = today["fusion.factors"]
+    if given["fusion.factors"][: len(ours)] != ours:
+        return {}
+    factors = [*_ADDED[3]["fusion.factors"], *given["fusion.factors"][len(ours) :]]
+    options = {"fusion.factors": factors, "fusion.half_trust": 0.0, "rules.ground": False}
+    is_default = given["fusion.caption_model"] == today["fusion.caption_model"]
+    return options | ({"fusion.caption_model": ""} if is_default else {})
 
 
 def counts_for_scarcity(

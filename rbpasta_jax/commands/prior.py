@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     ):
         raise InputError(f"{path} is not HICO-DET's training pairs with HAKE's part states.")
 
-    from rbpasta_jax.configs.fast import SIGLIP  # JAX loads after the quick checks
+    from rbpasta_jax.configs.default import SIGLIP  # JAX loads after the quick checks
     from rbpasta_jax.pretrained import hub, siglip
     from rbpasta_jax.prior import phrases, shipped
     from rbpasta_jax.training.layout_prior import train_layout_prior

@@ -1,7 +1,9 @@
-"""Every option and its default. The other configurations override a few."""
+"""Every option and its default, which is the recipe `fast`. The other recipes override a few."""
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
+
+SIGLIP = "google/siglip2-base-patch16-224"
 
 
 def get_config() -> ConfigDict:
@@ -21,8 +23,8 @@ def get_config() -> ConfigDict:
     data.numbering = ""  # of the detections' objects, where the labelled boxes do not show it
     data.stored_pixels = False  # the labels were drawn without the EXIF rotation
     data.part_states = ""  # HAKE's file, or "hake" to download it
-    data.folds = 0  # cross-validate up to 1,000 photographs in so many parts, and train on all
-    data.validation_share = 0.1
+    data.folds = 5  # cross-validate up to 1,000 photographs in so many parts, and train on all
+    data.validation_share = 0.1  # where there is no cross-validation
     data.max_validation_images = 2000
     data.validation_fold = 0  # which slice is held out, for cross-validation
     data.pairs_per_verb = 0  # few-shot: train on only this many annotated pairs of each verb
@@ -38,7 +40,7 @@ def get_config() -> ConfigDict:
 
     config.candidates = candidates = ConfigDict()
     candidates.min_score = 0.2
-    candidates.min_person = 0.0  # the same for people, of whom the best one always stays
+    candidates.min_person = 0.5  # the same for people, of whom the best one always stays
     candidates.nms_iou = 0.5
     candidates.max_people = 8  # in a training image; scoring takes everyone
     candidates.max_objects = 12
@@ -52,14 +54,14 @@ def get_config() -> ConfigDict:
     backbone.trainable = False
 
     config.model = model = ConfigDict()
-    model.part_width = 64
-    model.attention_width = 64
+    model.part_width = 32
+    model.attention_width = 32
     model.reasoner = "linear"  # or mlp, gcn, sequential, tree, or one that you register
     model.reasoner_width = 128
     model.streams = ("joint",)  # instance streams: any of person, object, spatial, joint
     model.instance_width = 128
     model.share_verbs = True  # one output for each verb, not for each class
-    model.rivals = True  # attention among pairs that share a person or an object
+    model.rivals = False  # attention among pairs that share a person or an object
     model.language = ""  # a BERT model for the part states' language vectors
     model.feature_dropout = 0.5
     model.dropout = 0.1  # both in steps of 1/256
@@ -67,10 +69,9 @@ def get_config() -> ConfigDict:
 
     config.rules = rules = ConfigDict()
     rules.table = "body_parts"  # a CSV file, or none, body_parts, paper_decimal, paper_boolean
-    rules.borrow = True  # a verb that body_parts lacks takes a rule from those with like names
-    rules.ground = False  # the rule also guides the factors contact and layout
-    rules.evidence = True  # add the evidence term to the gate of Eq. 2
-    rules.supervise = True  # a class's rule is the attention target where part states are missing
+    rules.ground = True  # the rule also says which parts must touch the object, in the scorer
+    rules.evidence = False  # add the evidence term to the gate of Eq. 2
+    rules.supervise = False  # a class's rule is the attention target where states are missing
     rules.per_image = ""  # a CSV file of rules for single training pictures
     rules.shuffle = False  # a control: deal the table's rows to the wrong classes
 
@@ -84,15 +85,14 @@ def get_config() -> ConfigDict:
     train.batch_rows = 4  # over all devices; a row is one image if the backbone trains
     train.row_pairs = 160
     train.accumulate = 1  # run a batch in this many pieces, to save memory
-    train.losses = ("classes", "interactiveness", "attention", "states")
-    train.negatives_per_positive = 4  # 0 for every negative
-    train.soft_matches = False  # a class's target rises from 0 at IoU 0.35 to 1 at 0.65
-    train.corrects = False  # the heads correct the scorer, whose log-odds are in their loss
-    train.detector_prior = False  # the class loss is on the product with both detector scores
+    train.losses = ("classes", "attention", "states", "pull")  # there is also interactiveness
+    train.negatives_per_positive = 0  # 0 for every negative
+    train.soft_matches = True  # a class's target rises from 0 at IoU 0.35 to 1 at 0.65
+    train.corrects = True  # the heads correct the scorer, whose log-odds are in their loss
     train.pose_dropout = 0.15
     train.mirror = True
     train.optimizer = "adamw"  # with cosine decay, or sgd with warm restarts
-    train.learning_rate = 3e-3
+    train.learning_rate = 8e-3
     train.weight_decay = 0.05
     train.weigh_rare_classes = False
     train.log_every = 50
@@ -101,15 +101,12 @@ def get_config() -> ConfigDict:
     train.profile = False  # trace steps 10 to 15 for TensorBoard
 
     config.fusion = fusion = ConfigDict()
-    fusion.factors = ("parts", "instance", "interactiveness", "evidence", "caption")
-    fusion.factors += ("person_score", "object_score", "share", "verb_share")
-    fusion.half_trust = 0.0  # with this many pairs of a verb, the heads have half their say
-    fusion.fit = True  # on the validation split
-    fusion.fit_from = 300  # validation pairs; fewer cannot tell weights apart
+    fusion.factors = ("knowledge", "parts", "instance")  # the scorer, and the heads' corrections
+    fusion.half_trust = 20.0  # with this many pairs of a verb, a correction is about halved
+    fusion.fit = True  # the factors' weights, on photographs that were held back
+    fusion.fit_from = 300  # pairs held back; fewer cannot tell weights apart
     fusion.calibrate = True  # scores to probabilities, on the same
-    fusion.caption_model = ""  # a SigLIP, to match each class's name with the image
-    fusion.caption_temperature = 2.0
-    fusion.other_captions = True  # HICO-DET's compete with the classes' own
+    fusion.caption_model = SIGLIP  # looks at each person; "" to judge by boxes alone
     fusion.external = ""  # another model's predictions, in place of the instance streams
 
     config.cluster = cluster = ConfigDict()
@@ -120,5 +117,11 @@ def get_config() -> ConfigDict:
     cluster.heartbeat_seconds = 100  # before a silent process ends the job
     cluster.model_axis = 1  # devices over which each weight and its optimiser state are split
     cluster.cpu_devices = 0  # simulate this many devices in each process
+
+    # Only runs and models of earlier releases need these: see the package `earlier`.
+    rules.borrow = False  # a verb that body_parts lacks takes a rule from those with like names
+    train.detector_prior = False  # the class loss is on the product with both detector scores
+    fusion.caption_temperature = 2.0  # of the factor `caption`
+    fusion.other_captions = True  # there, HICO-DET's captions compete with the classes' own
 
     return config.lock()

@@ -15,7 +15,8 @@ EPOCHS = 2_000_000 / 37_633  # the published one-image steps over HICO-DET's ann
 
 def get_config() -> ConfigDict:
     config = default.get_config()
-    config.candidates.pose_iou = 0.7
+    config.data.folds = 0
+    config.candidates.update(min_person=0.0, pose_iou=0.7)
     config.backbone.update(
         name="microsoft/resnet-50", canvas=(480, 640), crop_stages=True, trainable=True
     )
@@ -31,10 +32,14 @@ def get_config() -> ConfigDict:
         feature_dropout=0.0,
         dropout=0.5,
     )
-    config.rules.update(table="none", evidence=False, supervise=False)
+    config.rules.update(table="none", ground=False, evidence=False, supervise=False)
     config.fusion.factors = ("parts", "instance", "person_score", "object_score")
+    config.fusion.update(half_trust=0.0, caption_model="")
     config.train.update(
         losses=("classes", "attention", "states"),
+        negatives_per_positive=4,
+        soft_matches=False,
+        corrects=False,
         epochs=EPOCHS,
         pretrain_epochs=EPOCHS,
         batch_rows=1,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rbpasta_jax import Predictor, cli, run
-from rbpasta_jax.configs import fast
+from rbpasta_jax.configs import default, fast
 from rbpasta_jax.configuration import load_config
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.inference import saved_model
@@ -41,7 +41,7 @@ def networks(hub, siglip_folder, owlvit_folder, tiny, own_pieces, monkeypatch):
     labels = tuple(dict.fromkeys([*ColourDetector.labels, *hico.coco_objects().values()]))
     detector = type("Coco", (ColourDetector,), {"labels": labels})
     own_pieces.detector.pieces["detr"] = own_pieces.Piece(detector, 1, "")
-    hub.update({fast.SIGLIP: siglip_folder, owlvit.NAME: owlvit_folder, DETR: tiny / "detr"})
+    hub.update({default.SIGLIP: siglip_folder, owlvit.NAME: owlvit_folder, DETR: tiny / "detr"})
     monkeypatch.chdir(tiny)
     picture().save("a.png")
 
@@ -181,7 +181,7 @@ def test_an_export_holds_only_the_used_networks_and_works_offline(hub, tiny, thi
 
 @pytest.mark.parametrize(
     ("name", "option"),
-    [(fast.SIGLIP, "--caption-model"), (DETR, "--detector"), (owlvit.NAME, "--open-detector")],
+    [(default.SIGLIP, "--caption-model"), (DETR, "--detector"), (owlvit.NAME, "--open-detector")],
 )
 def test_without_a_network_the_error_names_the_option_that_mends_it(hub, name, option):
     folder = hub.pop(name)
