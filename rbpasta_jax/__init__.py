@@ -7,8 +7,8 @@ __version__ = "0.3.0"
 __all__ = ["Event", "InputError", "Interaction", "Prediction", "Predictor", "Watcher"]
 
 if TYPE_CHECKING:
-    from rbpasta_jax.inference.interactions import Interaction, Prediction
-    from rbpasta_jax.inference.predictor import Predictor
+    from rbpasta_jax.answers.interactions import Interaction, Prediction
+    from rbpasta_jax.answers.predictor import Predictor
     from rbpasta_jax.video.events import Event
     from rbpasta_jax.video.watcher import Watcher
     from tfds_hicodet.errors import InputError
@@ -16,9 +16,9 @@ else:  # a type checker that saw `__getattr__` would accept any name
     _MODULES = {
         "Event": "rbpasta_jax.video.events",
         "InputError": "tfds_hicodet.errors",
-        "Interaction": "rbpasta_jax.inference.interactions",
-        "Prediction": "rbpasta_jax.inference.interactions",
-        "Predictor": "rbpasta_jax.inference.predictor",
+        "Interaction": "rbpasta_jax.answers.interactions",
+        "Prediction": "rbpasta_jax.answers.interactions",
+        "Predictor": "rbpasta_jax.answers.predictor",
         "Watcher": "rbpasta_jax.video.watcher",
     }
 

@@ -12,7 +12,7 @@ import sysconfig
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from rbpasta_jax.content import content_key
+from tfds_hicodet.content import content_key
 from tfds_hicodet.errors import InputError
 
 Defined = TypeVar("Defined")

@@ -11,12 +11,12 @@ from ml_collections import ConfigDict
 from rbpasta_jax import cluster
 from rbpasta_jax.data.folders import keep_compiled
 from rbpasta_jax.evaluation.predictions import write_csv
-from rbpasta_jax.inference import saved_model
 from rbpasta_jax.reporting.audit import audit_text
 from rbpasta_jax.reporting.gallery import pick_examples
 from rbpasta_jax.reporting.report import run_report
-from rbpasta_jax.results import Results
+from rbpasta_jax.reporting.results import Results
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training import workdir
 from rbpasta_jax.training.assessment import assess, read_external
 from rbpasta_jax.training.experiment import Experiment

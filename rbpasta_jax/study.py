@@ -14,9 +14,8 @@ import numpy as np
 from etils import epath
 
 from rbpasta_jax import cluster, run
-from rbpasta_jax.content import content_key
+from rbpasta_jax.earlier.migrations import read_record
 from rbpasta_jax.evaluation.bootstrap import resample
-from rbpasta_jax.migrations import read_record
 from rbpasta_jax.reporting import study_summary, study_tables
 from rbpasta_jax.reporting.report import study_report
 from rbpasta_jax.reporting.study_summary import Run, Runs, summarise
@@ -26,6 +25,7 @@ from rbpasta_jax.training import workdir
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.identity import Step
 from rbpasta_jax.training.inputs import Inputs
+from tfds_hicodet.content import content_key
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import parse_json, write_atomically
 

@@ -156,8 +156,8 @@ def calls(monkeypatch):
 @pytest.fixture
 def hub(monkeypatch):
     """The only models that can be fetched, as a dictionary from names to folders."""
-    from rbpasta_jax.inference.boxes import available_pose_model
     from rbpasta_jax.pretrained import hub
+    from rbpasta_jax.stages.boxes_and_poses import available_pose_model
 
     def fetch(name, *_):
         if name not in models:

@@ -44,7 +44,7 @@ def test_no_two_modules_import_each_other():
         module: {name if name in trees else name.rpartition(".")[0] for name in imported(tree)}
         for module, tree in trees.items()
     }
-    assert "rbpasta_jax.inference.pipeline" in uses["rbpasta_jax.inference.predictor"]
+    assert "rbpasta_jax.scoring.pipeline" in uses["rbpasta_jax.answers.predictor"]
     graphlib.TopologicalSorter(uses).prepare()
 
 

@@ -10,9 +10,9 @@ import orjson
 from rbpasta_jax.configs import default
 from rbpasta_jax.detection import coco_writer
 from rbpasta_jax.detection.photographs import list_photographs
-from rbpasta_jax.inference.photograph import read_all
 from rbpasta_jax.pretrained.cpu import tune_cpu
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.stages.photograph import read_all
 from tfds_hicodet import files
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.names import normalise
@@ -76,9 +76,9 @@ def _describe(
 
     from rbpasta_jax import cluster
     from rbpasta_jax.data.folders import keep_compiled
-    from rbpasta_jax.inference.boxes import FindPoses
-    from rbpasta_jax.inference.cache import Cache
-    from rbpasta_jax.inference.finding import Finder
+    from rbpasta_jax.stages.boxes_and_poses import FindPoses
+    from rbpasta_jax.stages.cache import Cache
+    from rbpasta_jax.stages.finder import Finder
 
     keep_compiled()
     options = _DEFAULTS._replace(

@@ -16,7 +16,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.workdir and arguments.find:
         raise InputError("a trained model is exported whole. Give --find to `rbpasta predict`.")
     model, output = model_options.load_predictor(arguments).model, arguments.output.expanduser()
-    from rbpasta_jax.inference.export import export_model
+    from rbpasta_jax.storage.export import export_model
 
     export_model(model, output)
     size = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())

@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     tune_cpu()
     from rbpasta_jax.data.folders import cache_dir, keep_compiled  # JAX loads after the parser
-    from rbpasta_jax.inference.knowledge import built_in_model
-    from rbpasta_jax.inference.pipeline import Pipeline
+    from rbpasta_jax.scoring.pipeline import Pipeline
+    from rbpasta_jax.scoring.untrained import built_in_model
     from rbpasta_jax.training.scorer_fit import fit_scorer, samples_of
     from rbpasta_jax.training.splits import Split
     from tfds_hicodet.prepare import prepare

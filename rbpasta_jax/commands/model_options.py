@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rbpasta_jax.pretrained.cpu import tune_cpu
 
 if TYPE_CHECKING:
-    from rbpasta_jax.inference.predictor import Predictor
+    from rbpasta_jax.answers.predictor import Predictor
 
 _KEYS = ("find", "rules", "detector_size", "detector", "open_detector", "caption_model", "pose")
 
@@ -33,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def load_predictor(arguments: argparse.Namespace, **options: Any) -> "Predictor":
     tune_cpu()
+    from rbpasta_jax.answers.predictor import Predictor
     from rbpasta_jax.configuration import load_config  # JAX loads after the quick checks
     from rbpasta_jax.data.folders import keep_compiled
-    from rbpasta_jax.inference.predictor import Predictor
 
     if arguments.config:
         load_config(arguments.config)

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from rbpasta_jax.answers.interactions import TOP, Prediction
 from rbpasta_jax.commands import model_options
 from rbpasta_jax.detection.photographs import list_photographs
-from rbpasta_jax.inference.drawing import shown_interactions
-from rbpasta_jax.inference.interactions import TOP, Prediction
-from rbpasta_jax.inference.photograph import Photograph, UnreadablePhotograph, read_all, say_skipped
+from rbpasta_jax.drawing.pictures import shown_interactions
 from rbpasta_jax.reporting import label_studio, prediction_files
 from rbpasta_jax.reporting.output_folder import OutputFolder
+from rbpasta_jax.stages.photograph import Photograph, UnreadablePhotograph, read_all, say_skipped
 from rbpasta_jax.video import clips, outputs
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.formats import coco_results
 
 if TYPE_CHECKING:
-    from rbpasta_jax.inference.predictor import Predictor
+    from rbpasta_jax.answers.predictor import Predictor
 
 SEEN = ".seen"  # in the output folder: what the networks made of each photograph
 

@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     from rbpasta_jax.configs.default import SIGLIP  # JAX loads after the quick checks
     from rbpasta_jax.pretrained import hub, siglip
     from rbpasta_jax.prior import phrases, shipped
-    from rbpasta_jax.training.layout_prior import train_layout_prior
+    from rbpasta_jax.training.layout_fit import train_layout_prior
 
     nothing = Pairs(*(column[:0] for column in labels.pairs))
     weights = train_layout_prior((record.pairs, nothing) for record in labels.records)

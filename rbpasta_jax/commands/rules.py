@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rbpasta_jax.lookup import unknown_class
 from rbpasta_jax.rules.agreement import ACTIVE_FROM, agreement
 from rbpasta_jax.rules.mining import count_active_parts, mine_table
 from rbpasta_jax.rules.table import (
@@ -25,6 +24,7 @@ from tfds_hicodet.annotations import files_read, read_annotations
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import check_outputs, write_atomically
+from tfds_hicodet.lookup import unknown_class
 from tfds_hicodet.names import normalise
 from tfds_hicodet.prepare import prepare, source_files
 

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
+from rbpasta_jax.evaluation.intervals import Estimate, estimate
 from rbpasta_jax.evaluation.matching import rank
 from rbpasta_jax.evaluation.mean_ap import SETTINGS
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.protocols import PROTOCOLS
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.intervals import Estimate, estimate
 from tfds_hicodet.errors import InputError
 
 DRAWS = 500  # the margin is then known to 3%

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rbpasta_jax.lookup import ClassLookup, ImageLookup
 from tfds_hicodet import hico
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike, parse_json, read_json
+from tfds_hicodet.lookup import ClassLookup, ImageLookup
 from tfds_hicodet.vocabulary import PERSON, Vocabulary
 
 _FORM = (

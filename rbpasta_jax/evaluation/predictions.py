@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from rbpasta_jax.evaluation.ppdm_json import read_ppdm_json
-from rbpasta_jax.lookup import ClassLookup, ImageLookup
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike, write_atomically
+from tfds_hicodet.lookup import ClassLookup, ImageLookup
 from tfds_hicodet.spreadsheets import Sheet, read_sheet, text_cell
 
 if TYPE_CHECKING:

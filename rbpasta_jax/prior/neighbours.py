@@ -1,6 +1,5 @@
 """How a class that HICO-DET lacks borrows from those that are near it, by name."""
 
-import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,35 +7,11 @@ from jaxtyping import Bool, Float
 from scipy.special import softmax
 
 from rbpasta_jax.prior.phrases import captions_of, verb_phrase
-from rbpasta_jax.rules.table import load_table
 from tfds_hicodet import hico
 from tfds_hicodet.vocabulary import NO_INTERACTION, Vocabulary
 
 Embed = Callable[[Sequence[str]], Float[np.ndarray, "phrases width"]]
-Table = Float[np.ndarray, "classes parts"]
-_TEMPERATURE = 0.1  # of a sum of two cosines
-_NAMES_SHOWN = 10
-
-log = logging.getLogger(__name__)
-
-
-def with_borrowed_rules(
-    rules: Table, missing: Bool[np.ndarray, " classes"], vocabulary: Vocabulary, embed: Embed
-) -> Table:
-    """Gives the `missing` classes the mean rule of their neighbours, and says so."""
-    rows = np.flatnonzero(missing & [verb != NO_INTERACTION for verb, _ in vocabulary.class_names])
-    if not rows.size:
-        return rules
-    known, rules, names = hico.vocabulary(), rules.copy(), vocabulary.class_names
-    shares = softmax(_likeness(vocabulary, rows, embed) / _TEMPERATURE, 1)
-    rules[rows] = (shares @ load_table("body_parts", known)).round(2)
-    by_verb = shares @ np.eye(len(known.verbs))[known.class_table[:, 0]]
-    for row, own in zip(rows[:_NAMES_SHOWN], by_verb, strict=False):
-        nearest = ", ".join(known.verbs[verb] for verb in np.argsort(-own)[:3])
-        log.warning("%s has no rule, so it takes one from: %s.", " ".join(names[row]), nearest)
-    if len(rows) > _NAMES_SHOWN:
-        log.warning("So do %d more classes.", len(rows) - _NAMES_SHOWN)
-    return rules
+TEMPERATURE = 0.1  # of a sum of two cosines
 
 
 def verb_mixtures(
@@ -49,12 +24,12 @@ def verb_mixtures(
     own = np.array([taught.get(verb, -1) for verb, _ in vocabulary.class_names])
     mixtures, rows = one_hot[own], np.flatnonzero(own < 0)
     if rows.size:
-        likeness = _likeness(vocabulary, rows, embed) - 1e3 * ~seen[objects, verbs]
-        mixtures[rows] = softmax(likeness / _TEMPERATURE, 1) @ one_hot[verbs]
+        likeness = likeness_to_hico(vocabulary, rows, embed) - 1e3 * ~seen[objects, verbs]
+        mixtures[rows] = softmax(likeness / TEMPERATURE, 1) @ one_hot[verbs]
     return mixtures
 
 
-def _likeness(
+def likeness_to_hico(
     vocabulary: Vocabulary, rows: np.ndarray, embed: Embed | None
 ) -> Float[np.ndarray, "rows known"]:
     known = hico.vocabulary()

@@ -12,10 +12,10 @@ from rbpasta_jax.evaluation.mistakes import Kind, Mistakes
 from rbpasta_jax.evaluation.overlaps import is_given
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.reporting.cases import LOW_SCORE, Case, Outcome, choose_cases
 from rbpasta_jax.reporting.picture import draw
-from rbpasta_jax.results import Results
+from rbpasta_jax.reporting.results import Results
+from rbpasta_jax.stages.photograph import Photograph
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.phrases import spelt

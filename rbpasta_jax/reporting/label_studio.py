@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 from xml.etree import ElementTree
 
-from rbpasta_jax.inference.interactions import Box, Interaction, Prediction
+from rbpasta_jax.answers.interactions import Box, Interaction, Prediction
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.vocabulary import NO_OBJECT, PERSON
 

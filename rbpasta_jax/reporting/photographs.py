@@ -4,7 +4,7 @@ import logging
 import pathlib
 from collections.abc import Callable
 
-from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.stages.photograph import Photograph
 from tfds_hicodet import files, frames
 from tfds_hicodet.annotations import is_hico_det
 from tfds_hicodet.errors import InputError

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
+from rbpasta_jax.drawing.pictures import COLOURS, draw_pair
 from rbpasta_jax.evaluation.overlaps import is_given
-from rbpasta_jax.inference.drawing import COLOURS, draw_pair
-from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.stages.photograph import Photograph
 
 _SIZE = np.array([560, 420])
 _CONTEXT = 1.3  # times the boxes' extent

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import orjson
 
+from rbpasta_jax.answers import conversions
+from rbpasta_jax.answers.interactions import Interaction, Prediction
 from rbpasta_jax.detection.photographs import list_photographs
-from rbpasta_jax.inference import conversions
-from rbpasta_jax.inference.interactions import Interaction, Prediction
 from rbpasta_jax.reporting import label_studio as studio
 from rbpasta_jax.reporting import stops
 from rbpasta_jax.reporting.output_folder import DRAWN, OutputFolder

@@ -14,10 +14,10 @@ from rbpasta_jax.evaluation.diagnosis import Diagnosis
 from rbpasta_jax.reporting import charts, failures, study_tables
 from rbpasta_jax.reporting.cases import KINDS, Outcome
 from rbpasta_jax.reporting.gallery import class_name, pictures_in
+from rbpasta_jax.reporting.results import Results
 from rbpasta_jax.reporting.rule_figure import MAX_ROWS, rule_figure
 from rbpasta_jax.reporting.study_tables import SETTING_NAMES, Table, subset_name
 from rbpasta_jax.reporting.summary import ignored_text, main_facts, verdict_text
-from rbpasta_jax.results import Results
 from rbpasta_jax.rules.table import has_rule
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.vocabulary import Vocabulary

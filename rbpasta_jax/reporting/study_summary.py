@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from rbpasta_jax.evaluation.bootstrap import Resampled, mean_over
+from rbpasta_jax.evaluation.intervals import Estimate, estimate
 from rbpasta_jax.evaluation.mean_ap import SETTINGS
-from rbpasta_jax.intervals import Estimate, estimate
 
 FORMAT_VERSION = 2
 LEAST_VALIDATION_PAIRS = 300  # with fewer, luck moves mAP by more than most options do

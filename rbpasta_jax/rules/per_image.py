@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rbpasta_jax.lookup import ClassLookup, ImageLookup
 from rbpasta_jax.rules.table import MAX_BYTES, read_weights, refuse_duplicates
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
+from tfds_hicodet.lookup import ClassLookup, ImageLookup
 from tfds_hicodet.spreadsheets import read_sheet
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rbpasta_jax.lookup import unknown_class
 from tfds_hicodet import hico
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.files import PathLike, write_atomically
+from tfds_hicodet.lookup import unknown_class
 from tfds_hicodet.names import hint, normalise
 from tfds_hicodet.spreadsheets import Sheet, read_sheet, text_cell
 

@@ -11,15 +11,15 @@ from rbpasta_jax.evaluation.part_states import PersonStates, evaluate_part_state
 from rbpasta_jax.evaluation.predictions import Predictions, read_predictions
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.evaluation.verdict import Answers, verdict
-from rbpasta_jax.inference import fusion
-from rbpasta_jax.inference.model import Model
-from rbpasta_jax.inference.pipeline import Pipeline
-from rbpasta_jax.results import Results
+from rbpasta_jax.reporting.results import Results
 from rbpasta_jax.rules.table import has_rule
+from rbpasta_jax.scoring import fusion
+from rbpasta_jax.scoring.model import Model
+from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.training.calibration import calibrate
 from rbpasta_jax.training.checkpoints import History
 from rbpasta_jax.training.experiment import Experiment
-from rbpasta_jax.training.scoring import measure, score
+from rbpasta_jax.training.split_scores import measure, score
 from rbpasta_jax.training.splits import DEMO
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError

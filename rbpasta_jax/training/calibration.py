@@ -5,7 +5,7 @@ import scipy.optimize
 from jaxtyping import Bool, Float
 from scipy.special import expit, log_expit
 
-from rbpasta_jax.inference.fusion import Calibration
+from rbpasta_jax.scoring.fusion import Calibration
 
 _FEWEST_HITS, _ROWS_A_PAIR = 10, 3
 _PULL = np.array([20.0, 0.5])  # of the slope and the offset towards the default's

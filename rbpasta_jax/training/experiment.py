@@ -11,24 +11,25 @@ from clu import parameter_overview
 from etils import epath
 from flax import nnx
 
-from rbpasta_jax import cluster, migrations, register
+from rbpasta_jax import cluster, register
 from rbpasta_jax.configs import default
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.targets import Labeller
+from rbpasta_jax.earlier import migrations
+from rbpasta_jax.earlier.recipes import trust, with_borrowed_rules
 from rbpasta_jax.evaluation.clu_metric import MeanAveragePrecision
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.inference import knowledge
-from rbpasta_jax.inference.boxes import available_pose_model
-from rbpasta_jax.inference.cache import input_key
-from rbpasta_jax.inference.model import KNOWLEDGE
-from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.models.gate import shuffle_rows
 from rbpasta_jax.models.network import Network, new_heads, word_vectors
 from rbpasta_jax.models.weights import named_arrays
 from rbpasta_jax.pretrained.hub import model_folder
-from rbpasta_jax.prior.neighbours import with_borrowed_rules
+from rbpasta_jax.scoring import untrained
+from rbpasta_jax.scoring.model import KNOWLEDGE
+from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.stages.boxes_and_poses import available_pose_model
+from rbpasta_jax.stages.cache import input_key
 from rbpasta_jax.training import preemption, workdir
 from rbpasta_jax.training.batches import Batches
 from rbpasta_jax.training.checkpoints import History
@@ -38,9 +39,9 @@ from rbpasta_jax.training.labels import Labels, read_labels
 from rbpasta_jax.training.loop import Phase, train_phase
 from rbpasta_jax.training.losses import PRETRAINING_LOSSES
 from rbpasta_jax.training.open_correction import fit_correction
-from rbpasta_jax.training.prior import layout_for, trust
 from rbpasta_jax.training.rows import Rows, training_scenes
-from rbpasta_jax.training.scoring import measure, score
+from rbpasta_jax.training.run_layouts import layout_for
+from rbpasta_jax.training.split_scores import measure, score
 from rbpasta_jax.training.view_correction import fit_view_correction
 from tfds_hicodet.dataset import Dataset
 from tfds_hicodet.errors import InputError
@@ -132,7 +133,7 @@ class Experiment:
             register.loss[name]
         encoder = inputs.encoder(settings.backbone, cluster.compute_dtype(settings.model.dtype))
         cache = cache_dir(data)
-        embed = knowledge.embedder(settings, cache)
+        embed = untrained.embedder(settings, cache)
         if embed and rules.table == "body_parts" and rules.borrow:
             table = with_borrowed_rules(table, missing, vocabulary, embed)
         table = shuffle_rows(table, settings.seed) if rules.shuffle else table
@@ -144,7 +145,7 @@ class Experiment:
             if has_layout
             else None
         )
-        model = knowledge.informed_model(settings, vocabulary, table, embed, layout)
+        model = untrained.informed_model(settings, vocabulary, table, embed, layout)
         counts = migrations.counts_for_scarcity(self.labels.class_counts, vocabulary, stored)
         words = word_vectors(settings.model.language, vocabulary)
         self._steps = settings.train.steps

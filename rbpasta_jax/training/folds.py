@@ -8,10 +8,10 @@ from etils import epath
 from jaxtyping import Int
 
 from rbpasta_jax import cluster
-from rbpasta_jax.inference.fusion import Scores
+from rbpasta_jax.scoring.fusion import Scores
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.identity import Step
-from rbpasta_jax.training.scoring import score
+from rbpasta_jax.training.split_scores import score
 from rbpasta_jax.training.workdir import FOLDS
 from tfds_hicodet.records import Record
 

@@ -15,11 +15,11 @@ from jaxtyping import Float
 import rbpasta_jax
 import tfds_hicodet
 from rbpasta_jax import cluster, register
-from rbpasta_jax.content import content_key
-from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.models.network import backbone_fingerprint
 from rbpasta_jax.pretrained.hub import weights_fingerprint
 from rbpasta_jax.prior import shipped
+from rbpasta_jax.scoring.pipeline import Pipeline
+from tfds_hicodet.content import content_key
 from tfds_hicodet.dataset import Dataset
 from tfds_hicodet.files import read_bytes
 

@@ -5,10 +5,8 @@ from jaxtyping import Array, Float
 from optax.losses import sigmoid_binary_cross_entropy as cross_entropy
 
 from rbpasta_jax import register
-from rbpasta_jax.data.layout import Layout
 from rbpasta_jax.data.targets import Targets
 from rbpasta_jax.models.instance import judges_pairs
-from rbpasta_jax.models.layers import per_pair
 from rbpasta_jax.models.pastanet import Logits
 
 PRETRAINING_LOSSES = ("attention", "states")
@@ -17,20 +15,6 @@ PRETRAINING_LOSSES = ("attention", "states")
 def count_positives(targets: Targets) -> Float[Array, ""]:
     """Of the whole batch, however it is split up. Never zero."""
     return jnp.maximum(jnp.sum(targets.counts & targets.interacts, dtype=jnp.float32), 1)
-
-
-def with_detector_prior(logits: Logits, layout: Layout) -> Logits:
-    """Each stream's probability times both boxes' scores, as fusion will have it.
-
-    The streams then need not learn to doubt what the detector doubts already.
-    """
-    prior = per_pair(layout.people.scores, layout.links.person)
-    prior = jnp.clip(prior * per_pair(layout.things.scores, layout.links.thing), 1e-6, 1)[..., None]
-    streams = {
-        name: jnp.log(prior) - jnp.logaddexp(-stream, jnp.log1p(-prior))
-        for name, stream in logits.streams.items()
-    }
-    return logits._replace(streams=streams)
 
 
 def with_offsets(logits: Logits, targets: Targets) -> Logits:

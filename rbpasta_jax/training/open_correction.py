@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from rbpasta_jax import cluster
 from rbpasta_jax.data.targets import soft_match
-from rbpasta_jax.inference.finding import Finder
+from rbpasta_jax.stages.finder import Finder
 from rbpasta_jax.training.labels import Labels, labelled_boxes
 from rbpasta_jax.training.splits import Split
 from tfds_hicodet.boxes import iou

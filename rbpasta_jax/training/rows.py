@@ -15,7 +15,7 @@ from rbpasta_jax.data.scenes import Scene
 from rbpasta_jax.data.slots import slot_classes
 from rbpasta_jax.data.targets import Labeller
 from rbpasta_jax.data.tiles import tiles
-from rbpasta_jax.inference.pipeline import Pipeline
+from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.training.draws import Batch
 from rbpasta_jax.training.labels import Labels, labelled_boxes
 from rbpasta_jax.training.splits import Split

@@ -9,9 +9,9 @@ from jaxtyping import Bool, Float, Int
 
 from rbpasta_jax.data.scenes import MATCH_IOU
 from rbpasta_jax.data.targets import overlap_rows
-from rbpasta_jax.inference import scorer
-from rbpasta_jax.inference.pipeline import Pipeline
-from rbpasta_jax.inference.triplets import Triplets
+from rbpasta_jax.scoring import scorer
+from rbpasta_jax.scoring.pipeline import Pipeline
+from rbpasta_jax.scoring.triplets import Triplets
 from rbpasta_jax.training.calibration import best_threshold
 from rbpasta_jax.training.labels import unboxed_classes
 from rbpasta_jax.training.splits import Split

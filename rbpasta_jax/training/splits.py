@@ -8,8 +8,8 @@ from tqdm import tqdm
 from rbpasta_jax import cluster
 from rbpasta_jax.batching import prefetch
 from rbpasta_jax.data.folders import data_dir
-from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.settings import Data
+from rbpasta_jax.stages.photograph import Photograph
 from rbpasta_jax.training.labels import unboxed_classes
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.prepare import Dataset, prepare

@@ -12,13 +12,14 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from rbpasta_jax import cluster, register, settings
+from rbpasta_jax.earlier.recipes import with_detector_prior
 from rbpasta_jax.models.gate import RuleGate
 from rbpasta_jax.models.network import Network
 from rbpasta_jax.models.weights import named_arrays, with_arrays
 from rbpasta_jax.pretrained import compiling
 from rbpasta_jax.training.batches import Feed
 from rbpasta_jax.training.draws import Batch, draw
-from rbpasta_jax.training.losses import count_positives, with_detector_prior, with_offsets
+from rbpasta_jax.training.losses import count_positives, with_offsets
 from rbpasta_jax.training.optimizer import make_optimizer
 
 Weights = dict[str, jax.Array]

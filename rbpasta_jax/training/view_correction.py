@@ -15,8 +15,8 @@ from scipy.special import expit
 from rbpasta_jax import cluster
 from rbpasta_jax.data.scenes import MATCH_IOU
 from rbpasta_jax.evaluation.overlaps import is_given
-from rbpasta_jax.inference.pipeline import Pipeline
-from rbpasta_jax.inference.triplets import Judged
+from rbpasta_jax.scoring.pipeline import Pipeline
+from rbpasta_jax.scoring.triplets import Judged
 from rbpasta_jax.training.labels import Labels
 from rbpasta_jax.training.splits import Split
 from tfds_hicodet.boxes import iou

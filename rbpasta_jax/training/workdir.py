@@ -8,8 +8,9 @@ from typing import Any
 
 from etils import epath
 
-from rbpasta_jax import cluster, migrations
-from rbpasta_jax.inference.saved_model import DESCRIPTION, IN_WORKDIR
+from rbpasta_jax import cluster
+from rbpasta_jax.earlier import migrations
+from rbpasta_jax.storage.saved_model import DESCRIPTION, IN_WORKDIR
 from rbpasta_jax.training.checkpoints import has_checkpoint
 from rbpasta_jax.training.identity import MAY_CHANGE
 from rbpasta_jax.training.loop import CHECKPOINTS

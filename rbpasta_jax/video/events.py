@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbpasta_jax.inference.interactions import Box, Prediction
+from rbpasta_jax.answers.interactions import Box, Prediction
 from rbpasta_jax.video.tracking import Tracker
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.vocabulary import NO_INTERACTION, PERSON

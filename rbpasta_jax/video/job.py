@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tqdm import tqdm
 
-from rbpasta_jax.inference.interactions import Prediction
-from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.answers.interactions import Prediction
 from rbpasta_jax.reporting import stops
+from rbpasta_jax.stages.photograph import Photograph
 from rbpasta_jax.video import outputs
 from rbpasta_jax.video.clips import FPS, FRAME_RATE, Clip, check_rates
 from rbpasta_jax.video.events import Event

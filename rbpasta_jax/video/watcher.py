@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from rbpasta_jax.inference.interactions import Prediction
-from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.answers.interactions import Prediction
+from rbpasta_jax.stages.photograph import Photograph
 from rbpasta_jax.video.clips import FPS, check_rate
 from rbpasta_jax.video.events import Event, Moment, Smoother, Timeline, followed
 from rbpasta_jax.video.tracking import Tracker

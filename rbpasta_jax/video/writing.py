@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
-from rbpasta_jax.inference import lettering
-from rbpasta_jax.inference.drawing import COLOURS, draw_pair
-from rbpasta_jax.inference.interactions import Box
+from rbpasta_jax.answers.interactions import Box
+from rbpasta_jax.drawing import lettering
+from rbpasta_jax.drawing.pictures import COLOURS, draw_pair
 from rbpasta_jax.video.events import Moment, Sighting
 from rbpasta_jax.video.reading import Frame
 from tfds_hicodet.boxes import intersection

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from rbpasta_jax import Predictor, cli, run
-from rbpasta_jax.configs import default, fast
+from rbpasta_jax.configs import default
 from rbpasta_jax.configuration import load_config
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.inference import saved_model
-from rbpasta_jax.inference.captions import EmbedCloseUps, EmbedPhrases
-from rbpasta_jax.inference.open_boxes import ProposeBoxes
-from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.pretrained import owlvit
 from rbpasta_jax.prior import phrases, shipped
+from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.stages.box_vectors import EmbedCloseUps, EmbedPhrases
+from rbpasta_jax.stages.new_objects import ProposeBoxes
+from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.inputs import Inputs
 from tests.stand_ins import (

@@ -5,11 +5,11 @@ import types
 import hypothesis.strategies as st
 import numpy as np
 from hypothesis import given
-from rbpasta_jax.inference.factors.contact import contact
 
 from rbpasta_jax.data.parts import MIRRORED_PART, locate_parts
 from rbpasta_jax.prior import shipped
 from rbpasta_jax.prior.network import layout_logits
+from rbpasta_jax.scoring.contact import contact
 from tfds_hicodet.body import PARTS
 
 SWAPPED_JOINT = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]

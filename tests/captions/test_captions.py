@@ -9,11 +9,12 @@ import pytest
 import rbpasta_jax
 from rbpasta_jax import cli, run
 from rbpasta_jax.evaluation.predictions import Predictions
-from rbpasta_jax.inference import captions, fusion
-from rbpasta_jax.inference.model import Model
 from rbpasta_jax.pretrained import siglip
 from rbpasta_jax.prior.phrases import captions_of
+from rbpasta_jax.scoring import fusion
+from rbpasta_jax.scoring.model import Model
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.stages import box_vectors
 from rbpasta_jax.training.experiment import Experiment
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.vocabulary import Vocabulary
@@ -59,8 +60,8 @@ def test_each_triplet_gets_the_match_of_its_own_object_and_class(captioned):
     for row in np.random.default_rng(0).permutation(len(triplets.pairs))[:6]:
         photograph = photographs[listed.images[row]]
         boxes = np.array([[0, 0, 1, 1], listed.object_boxes[row] / np.tile(photograph.size, 2)])
-        maps = captions.feature_maps(tower.trunk, photograph.resized((16, 16))[None])
-        logits = np.asarray(captions._embed(tower, maps, boxes[None])[0], float) @ vectors.T
+        maps = box_vectors.feature_maps(tower.trunk, photograph.resized((16, 16))[None])
+        logits = np.asarray(box_vectors._embed(tower, maps, boxes[None])[0], float) @ vectors.T
         odds = np.exp(logits.mean(0) / captioned.config.fusion.caption_temperature)
         expected = np.log(odds[listed.classes[row]] / odds.sum())
         assert triplets.log_scores["caption"][row] == pytest.approx(expected, abs=1e-2)

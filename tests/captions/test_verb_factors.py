@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from rbpasta_jax.configs import fast
-from rbpasta_jax.inference.factors.caption import joint_verbs, verb_caption
-from rbpasta_jax.inference.factors.shares import rival_verbs
-from rbpasta_jax.inference.knowledge import informed_model
+from rbpasta_jax.earlier.caption_factor import joint_verbs, verb_caption
+from rbpasta_jax.earlier.share_factors import rival_verbs
 from rbpasta_jax.prior import shipped
 from rbpasta_jax.prior.phrases import vocabulary_of
+from rbpasta_jax.scoring.untrained import informed_model
 from rbpasta_jax.settings import Settings
 
 VERBS = ["juggle", "straddle", "ride", "walk"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from etils import epath
 
-from rbpasta_jax.inference.cache import cached
+from rbpasta_jax.stages.cache import cached
 
 
 class Numbers:

@@ -9,8 +9,8 @@ from PIL import Image
 
 import rbpasta_jax
 from rbpasta_jax import InputError, Interaction, Prediction
-from rbpasta_jax.inference import drawing
-from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.drawing import pictures
+from rbpasta_jax.stages.photograph import Photograph
 
 HUMAN, BIKE = (60, 40, 180, 200), (300, 200, 450, 300)
 RIDE = Interaction("ride", "bicycle", np.float32(0.75), HUMAN, BIKE, "on a bike", 0, {}, {}, {}, {})
@@ -70,7 +70,7 @@ def test_an_answer_without_a_box_is_drawn_as_its_person_alone(prediction):
 def test_each_phrase_is_in_the_key_and_a_near_copy_is_not():
     synonym = dataclasses.replace(RIDE, phrase="cycling")
     copy = dataclasses.replace(RIDE, human_box=(61, 40, 180, 200))
-    assert drawing._by_pair([RIDE, synonym, copy, WAVE]) == [[RIDE, synonym], [WAVE]]
+    assert pictures._by_pair([RIDE, synonym, copy, WAVE]) == [[RIDE, synonym], [WAVE]]
 
 
 def test_the_public_names_load_only_what_they_need():

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rbpasta_jax import cli
+from rbpasta_jax.answers.interactions import Interaction, Prediction
 from rbpasta_jax.detection.photographs import list_photographs
-from rbpasta_jax.inference.interactions import Interaction, Prediction
 from rbpasta_jax.reporting import label_studio, prediction_files
 from rbpasta_jax.reporting.audit import audit_text
 from tests.inputs.exports import interactions, notes, picture

@@ -10,11 +10,11 @@ import pytest
 from PIL import Image, ImageDraw
 
 from rbpasta_jax import cli
+from rbpasta_jax.answers.interactions import Interaction, Prediction
 from rbpasta_jax.commands import model_options
-from rbpasta_jax.inference import lettering
-from rbpasta_jax.inference.interactions import Interaction, Prediction
-from rbpasta_jax.inference.photograph import Photograph
+from rbpasta_jax.drawing import lettering
 from rbpasta_jax.reporting import prediction_files, stops
+from rbpasta_jax.stages.photograph import Photograph
 from tfds_hicodet.errors import InputError
 
 GREY = Photograph.of(np.full((48, 480, 3), 128, np.uint8))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from rbpasta_jax.inference.interactions import Prediction
-from rbpasta_jax.inference.photograph import Photograph, UnreadablePhotograph, read_all
+from rbpasta_jax.answers.interactions import Prediction
+from rbpasta_jax.stages.photograph import Photograph, UnreadablePhotograph, read_all
 from tfds_hicodet import images
 from tfds_hicodet.errors import InputError
 

@@ -7,12 +7,13 @@ from scipy.special import expit
 
 from rbpasta_jax.data.folders import cache_dir
 from rbpasta_jax.data.layout import arrange, region_boxes
-from rbpasta_jax.inference import fusion, saved_model
-from rbpasta_jax.inference.features import DescribeRegions
-from rbpasta_jax.inference.pipeline import Pipeline
 from rbpasta_jax.models.network import load_encoder
 from rbpasta_jax.models.pastanet import Logits
 from rbpasta_jax.rules.table import load_table
+from rbpasta_jax.scoring import fusion
+from rbpasta_jax.scoring.pipeline import Pipeline
+from rbpasta_jax.stages.region_features import DescribeRegions
+from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training.losses import with_detector_prior
 from rbpasta_jax.training.splits import Split, open_dataset
 

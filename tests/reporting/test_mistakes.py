@@ -8,10 +8,10 @@ from rbpasta_jax.evaluation.diagnosis import Diagnosis
 from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.mistakes import MISTAKES, Kind, find_mistakes
 from rbpasta_jax.evaluation.protocols import PROTOCOLS
-from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.reporting.cases import MOST_CASES, Outcome, choose_cases
 from rbpasta_jax.reporting.gallery import gallery_of
 from rbpasta_jax.reporting.summary import facts_text, main_facts
+from rbpasta_jax.stages.photograph import Photograph
 from tfds_hicodet.vocabulary import Vocabulary
 
 GREY = Photograph.of(np.full((6, 300, 3), 128, np.uint8))

@@ -11,12 +11,12 @@ from rbpasta_jax import cli
 from rbpasta_jax.evaluation.bootstrap import resample
 from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.predictions import Predictions
-from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.reporting.cases import MOST_OF_A_CLASS
 from rbpasta_jax.reporting.gallery import pick_examples
 from rbpasta_jax.reporting.report import run_report, study_report
+from rbpasta_jax.reporting.results import Results
 from rbpasta_jax.reporting.study_summary import Run, summarise
-from rbpasta_jax.results import Results
+from rbpasta_jax.stages.photograph import Photograph
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.vocabulary import Vocabulary

@@ -10,10 +10,11 @@ import tarfile
 import numpy as np
 import pytest
 
-from rbpasta_jax import cli, migrations, run
+from rbpasta_jax import cli, run
 from rbpasta_jax.configuration import load_config
-from rbpasta_jax.inference import saved_model
+from rbpasta_jax.earlier import migrations
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.storage import saved_model
 from tests.stand_ins import flags
 from tfds_hicodet.dataset import Dataset
 from tfds_hicodet.errors import InputError

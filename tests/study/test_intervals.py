@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rbpasta_jax.evaluation.bootstrap import compare, draw_counts, resample
+from rbpasta_jax.evaluation.intervals import estimate
 from rbpasta_jax.evaluation.mean_ap import SETTINGS, evaluate
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.intervals import estimate
 from tfds_hicodet.errors import InputError
 from tfds_hicodet.vocabulary import Vocabulary
 

@@ -14,7 +14,7 @@ from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.reporting import study_summary
-from rbpasta_jax.results import Results
+from rbpasta_jax.reporting.results import Results
 from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import identity
 from tfds_hicodet.body import PARTS

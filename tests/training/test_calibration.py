@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from rbpasta_jax.inference.fusion import Calibration
+from rbpasta_jax.scoring.fusion import Calibration
 from rbpasta_jax.training.calibration import calibrate
 
 DEFAULT = Calibration(1.0, 0.0, 0.3)

@@ -14,7 +14,7 @@ from rbpasta_jax.settings import Settings
 from rbpasta_jax.training import prior as priors
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.labels import labelled_boxes
-from rbpasta_jax.training.scoring import measure, score
+from rbpasta_jax.training.split_scores import measure, score
 from tests.stand_ins import edit_json
 from tfds_hicodet import hico
 from tfds_hicodet.records import NO_DETECTIONS, NO_POSES, pairs_without_states

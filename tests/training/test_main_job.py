@@ -12,12 +12,12 @@ from etils import epath
 from rbpasta_jax import cli, run
 from rbpasta_jax.evaluation.mean_ap import evaluate
 from rbpasta_jax.evaluation.truth import Truth
-from rbpasta_jax.inference import saved_model
 from rbpasta_jax.rules.table import load_table, write_table
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.rows import Rows
-from rbpasta_jax.training.scoring import score
+from rbpasta_jax.training.split_scores import score
 from tests.stand_ins import assert_close, edit_json, flip_a_bit, snapshot
 from tfds_hicodet import locks
 from tfds_hicodet.errors import InputError

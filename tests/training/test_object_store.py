@@ -10,9 +10,9 @@ from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
 
 from rbpasta_jax.data.folders import cache_dir, keep_compiled
-from rbpasta_jax.inference import saved_model
-from rbpasta_jax.inference.cache import cached
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.stages.cache import cached
+from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training import workdir
 from rbpasta_jax.training.events import EventWriter
 from tfds_hicodet import locks

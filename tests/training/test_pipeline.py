@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from rbpasta_jax import Predictor, cluster, run
-from rbpasta_jax.inference import saved_model
-from rbpasta_jax.inference.boxes import FindBoxes, available_pose_model
-from rbpasta_jax.inference.features import DescribeRegions
-from rbpasta_jax.inference.photograph import Photograph
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.stages.boxes_and_poses import FindBoxes, available_pose_model
+from rbpasta_jax.stages.photograph import Photograph
+from rbpasta_jax.stages.region_features import DescribeRegions
+from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training import experiment
 from rbpasta_jax.training.experiment import Experiment
-from rbpasta_jax.training.scoring import score
+from rbpasta_jax.training.split_scores import score
 from tests.stand_ins import ColourDetector, edit_json, picture, read_rows, write_labelled_pictures
 from tfds_hicodet.errors import InputError
 

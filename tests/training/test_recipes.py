@@ -11,10 +11,10 @@ from PIL import Image
 
 from rbpasta_jax import cluster, register, run
 from rbpasta_jax.configuration import SHIPPED, load_config
-from rbpasta_jax.inference import saved_model
 from rbpasta_jax.models.activity2vec import WordVectors
 from rbpasta_jax.models.weights import named_arrays
 from rbpasta_jax.settings import Settings
+from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training import experiment
 from rbpasta_jax.training.optimizer import learning_rate
 from rbpasta_jax.training.step import TrainStep

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rbpasta_jax.inference.interactions import Interaction, Prediction
+from rbpasta_jax.answers.interactions import Interaction, Prediction
 from rbpasta_jax.video.clips import split_inputs
 from rbpasta_jax.video.job import predict_clips
 from rbpasta_jax.video.reading import Reader

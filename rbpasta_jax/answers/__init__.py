@@ -1,0 +1,1 @@
+"""The public API: `Predictor`, and the answers that it gives."""

@@ -1,0 +1,1 @@
+"""What only the models and runs of earlier releases need."""

@@ -1,1 +1,0 @@
-"""From a trained model and images to ranked interactions."""

@@ -1,0 +1,1 @@
+"""What is seen of a photograph: boxes, poses, views and features, and the one cache of them."""
