@@ -10,11 +10,11 @@ import sys
 from rbpasta_jax.cli import messages_for_bad_input
 
 BENCHMARKS = (
+    "asking_again",
     "backbones",
-    "boxes_alone",
     "cached_training",
     "commands",
-    "cross_validation",
+    "crowd",
     "detector",
     "evaluator",
     "owlvit",
@@ -24,6 +24,7 @@ BENCHMARKS = (
     "rehearsal",
     "sizing",
     "study",
+    "unseen_verbs",
 )
 
 

@@ -22,6 +22,7 @@ from tfds_hicodet.annotations import read_annotations
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", type=int, default=2000)
     parser.add_argument("--distractors", type=int, default=3, help="false detections in each image")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -35,7 +36,11 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             lambda record: simulated_detections(record, rng, arguments.distractors),
             stand_in_image,
         )
-        options = ("backbone.canvas=(28,28)", "fusion.caption_model=")  # training uses no caption
+        options: tuple[str, ...] = (
+            "backbone.canvas=(28,28)",
+            "fusion.caption_model=",
+        )  # there are no pixels
+        options += tuple(arguments.overrides)
         stand_in_experiment("fast", folder, *options).batches()  # fills the cache
         experiment, started = stand_in_experiment("fast", folder, *options), time.perf_counter()
         batches = experiment.batches()

@@ -19,7 +19,8 @@ from rbpasta_jax.training.step import TrainStep
 
 def stand_in_experiment(name: str, folder: str, *overrides: str) -> Experiment:
     options = (f"data.source={folder}/source", f"data.dir={folder}", "data.validation_share=0")
-    config = load_config(name, [f"--config.{o}" for o in (*options, "detector.pose=", *overrides)])
+    plain = ("data.folds=0", "detector.pose=")
+    config = load_config(name, [f"--config.{o}" for o in (*options, *plain, *overrides)])
     cluster.start((settings := Settings.of(config)).cluster)
     return Experiment(settings)
 

@@ -12,8 +12,8 @@ from tfds_hicodet.names import normalise
 from tfds_hicodet.vocabulary import NO_OBJECT, Vocabulary
 
 # Above these cosines, a rival is another wording of the phrase or the object itself.
-_SAME_ACTION, _SAME_THING = 0.65, 0.9
-_NEARNESS = 4.0  # a rival counts e times less for each quarter of a cosine that it lies further off
+_SAME_ACTION, _SAME_THING = 0.6, 0.9
+_NEARNESS = 8.0  # a rival counts e times less for each eighth of a cosine that it lies further off
 _TEMPERATURE = 2.0  # so that many fair rivals count, and not only the best
 
 

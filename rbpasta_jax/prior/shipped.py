@@ -5,7 +5,6 @@ import hashlib
 import json
 import pathlib
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import safetensors
@@ -37,8 +36,8 @@ def fingerprint() -> str:
     return hashlib.sha256(safetensors.numpy.save(layout_weights())).hexdigest()
 
 
-def scorer(*, has_views: bool) -> dict[str, Any]:
-    """The weights and the threshold that `rbpasta fit` wrote."""
+def scorer(*, has_views: bool) -> dict[str, float]:
+    """The weights that `rbpasta fit` wrote."""
     return json.loads(SCORER.read_bytes())["with_views" if has_views else "boxes_alone"]
 
 

@@ -28,7 +28,7 @@ QUIET_VERBS = (
 )
 UNBOXED = "unboxed "  # begins the name of a weight of the second sum
 _PLAUSIBLE = -5.0  # log-odds from the view alone, below which no box would make an answer
-_TYPICAL_FIT, _TYPICAL_LEAD = 10.0, -9.0  # of a phrase that is as likely true as not
+_TYPICAL_FIT, _TYPICAL_LEAD = 10.0, -12.0  # of a phrase that is as likely true as not
 _CLEAR_LEAD = 3.0  # people who have it take nothing from one another
 _SMALL, _LEAST_PROMINENCE = 1 / np.e, 0.15
 _DOUBT = 8  # the power of a box's score by which it counts as a larger person
@@ -106,8 +106,6 @@ def _of_the_view(fits: rivals.Fits, is_quiet: np.ndarray) -> dict[str, Any]:
     lead = fits.beside_actions - _TYPICAL_LEAD
     return {
         "fit": fits.alone - _TYPICAL_FIT,
-        "lead": ~is_quiet * lead,
-        "lead of a quiet verb": is_quiet * lead,
         "shortfall": ~is_quiet * log_expit(lead),  # a rival that fits better is strong evidence
     }
 

@@ -21,6 +21,9 @@ from tfds_hicodet import hico
 from tfds_hicodet.files import PathLike
 from tfds_hicodet.vocabulary import Vocabulary
 
+# The scorer gives log-odds. Nine in ten actions of its training photographs reach this threshold.
+_CALIBRATION = Calibration(slope=1, offset=0, threshold=0.2)
+
 
 def built_in_model(
     vocabulary: Vocabulary,
@@ -83,6 +86,5 @@ def informed_model(
     model = Model(settings, vocabulary, rules, tables)
     if not has_scorer:
         return model
-    fitted = shipped.scorer(has_views=model.has_views)
-    calibration = Calibration(slope=1, offset=0, threshold=fitted["threshold"])
-    return dataclasses.replace(model, scorer=fitted["weights"], calibration=calibration)
+    weights = shipped.scorer(has_views=model.has_views)
+    return dataclasses.replace(model, scorer=weights, calibration=_CALIBRATION)

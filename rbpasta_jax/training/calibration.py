@@ -37,10 +37,7 @@ def calibrate(
     if not fit.success:
         return default
     slope, offset = fit.x.round(3).tolist()
-    return Calibration(slope, offset, best_threshold(hits, true_pairs))
-
-
-def best_threshold(ranked_hits: Bool[np.ndarray, " rows"], true_pairs: int) -> float:
-    """For calibrated scores the threshold of the best F1 is half of that F1, which is steadier."""
-    f1 = 2 * ranked_hits.cumsum() / (np.arange(1, len(ranked_hits) + 1) + true_pairs)
-    return round(max(float(f1.max(initial=0)) / 2, 0.1), 2)
+    # For calibrated scores the threshold of the best F1 is half of that F1, which is the steadier.
+    found = hits.cumsum()
+    best = (2 * found / (np.arange(1, len(hits) + 1) + true_pairs)).max()
+    return Calibration(slope, offset, round(max(float(best) / 2, 0.1), 2))

@@ -1,7 +1,7 @@
 """Fits the scorer's weights by maximum likelihood, on the training photographs of several sets."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
@@ -12,7 +12,6 @@ from rbpasta_jax.data.targets import overlap_rows
 from rbpasta_jax.scoring import scorer
 from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.scoring.triplets import Triplets
-from rbpasta_jax.training.calibration import best_threshold
 from rbpasta_jax.training.labels import unboxed_classes
 from rbpasta_jax.training.splits import Split
 from rbpasta_jax.training.view_correction import bag_loss, bags_of
@@ -71,10 +70,9 @@ def sample_of(triplets: Triplets, labels: Mapping[int, Pairs]) -> Sample:
     )
 
 
-def fit_scorer(samples: Sequence[Sample]) -> dict[str, Any]:
+def fit_scorer(samples: Sequence[Sample]) -> dict[str, float]:
     """The labels without boxes together count as much as those with boxes."""
-    boxed = [own for own in samples if own.has_boxes]
-    pairs, names = sum(own.labels for own in boxed), samples[0].names
+    pairs, names = sum(own.labels for own in samples if own.has_boxes), samples[0].names
     emphasis = pairs / max(sum(own.labels for own in samples) - pairs, 1)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -88,13 +86,7 @@ def fit_scorer(samples: Sequence[Sample]) -> dict[str, Any]:
     weights = scipy.optimize.minimize(
         objective, np.zeros(len(names)), jac=True, method="L-BFGS-B", options=options
     ).x.round(3)
-    scores = []
-    for sample in boxed:
-        rows, _, does = _odds(sample, weights)
-        scores.append(rows / (1 + does[sample.cells]))
-    ranked = np.concatenate([own.hits for own in boxed])[np.argsort(-np.concatenate(scores))]
-    named = dict(zip(names, weights.tolist(), strict=True))
-    return {"weights": named, "threshold": best_threshold(ranked, pairs)}
+    return dict(zip(names, weights.tolist(), strict=True))
 
 
 def _odds(sample: Sample, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
