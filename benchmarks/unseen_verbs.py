@@ -1,7 +1,7 @@
 """What rules add for verbs without an example, on HICO-DET's annotations. There are no pixels.
 
 The labelled boxes of the test split are given as detections. Each draw withholds its share of the
-verbs from the layout prior, which is trained anew, and the built-in model then scores their classes.
+verbs from the layout prior, which is trained anew. The built-in model then scores their classes.
 Every arm gets the shipped text vectors. Intervals resample the verbs.
 """
 

@@ -22,7 +22,7 @@ from rbpasta_jax.training.splits import Split
 from tfds_hicodet.boxes import iou
 from tfds_hicodet.records import Pairs
 
-_PULL, _PULL_OF_THE_BIAS = 0.005, 1.0  # by cross-validation on photographs of 16 actions
+_PULL, _PULL_OF_THE_BIAS = 0.002, 1.0  # by cross-validation on photographs of 16 actions
 FALSE, UNKNOWN = -1, -2
 
 
