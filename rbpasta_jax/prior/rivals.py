@@ -9,7 +9,7 @@ from jaxtyping import Float
 from rbpasta_jax.prior import phrases
 from rbpasta_jax.prior.neighbours import Embed
 from tfds_hicodet.names import normalise
-from tfds_hicodet.vocabulary import NO_OBJECT, Vocabulary
+from tfds_hicodet.vocabulary import NO_OBJECT, PERSON, Vocabulary
 
 # Above these cosines, a rival is another wording of the phrase or the object itself.
 _SAME_ACTION, _SAME_THING = 0.65, 0.9
@@ -30,10 +30,10 @@ def tables(vocabulary: Vocabulary, embed: Embed) -> dict[str, np.ndarray]:
     """All that `fits` reads. A saved model keeps them, so a later list of rivals cannot move it."""
     actions, names = phrases.rival_actions(), vocabulary.class_names
     questions, rivals = _meanings(names, embed), _meanings(actions, embed)
-    things, rival_things = (
-        embed(list(map(phrases.thing_phrase, own)))
-        for own in (vocabulary.objects, phrases.rival_things())
-    )
+    others = phrases.rival_things()
+    # Nothing reads these two rows, and phrases that are not shipped would load the text tower.
+    asked = [others[0] if name in (PERSON, NO_OBJECT) else name for name in vocabulary.objects]
+    things, rival_things = (embed(list(map(phrases.thing_phrase, own))) for own in (asked, others))
     (verbs, objects), (rival_verbs, rival_objects) = np.transpose(names), np.transpose(actions)
     same_object = objects[:, None] == list(map(normalise, rival_objects))
     is_other_verb = same_object & (verbs[:, None] != rival_verbs) & (objects[:, None] != NO_OBJECT)
