@@ -1,6 +1,6 @@
 """Late fusion: a triplet's log-score is a weighted sum of its factors' log-scores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,18 @@ def log_total(columns: Columns, weights: Weights) -> Float[np.ndarray, " rows"]:
 def squeezed(logs: Float[np.ndarray, " rows"], tail: float = _TAIL) -> Float[np.ndarray, " rows"]:
     """The far tail stays in order, where float32 would round its exponential to a tie."""
     return np.maximum(logs, tail) - 3 * np.log1p(np.maximum(tail - logs, 0) / 3)
+
+
+def with_all_columns(batches: Sequence[Scores]) -> list[Scores]:
+    """A batch that the heads did not score has only the scorer's column."""
+    weights = {name: weight for own in batches for name, weight in own.defaults.items()}
+    return [
+        own._replace(
+            columns=dict.fromkeys(weights, np.zeros(len(own.attention), np.float32)) | own.columns,
+            defaults=weights,
+        )
+        for own in batches
+    ]
 
 
 def with_external(scores: Scores, external: Predictions) -> Scores:

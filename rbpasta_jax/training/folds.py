@@ -8,7 +8,7 @@ from etils import epath
 from jaxtyping import Int
 
 from rbpasta_jax import cluster
-from rbpasta_jax.scoring.fusion import Scores
+from rbpasta_jax.scoring.fusion import Scores, with_all_columns
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.identity import Step
 from rbpasta_jax.training.split_scores import score
@@ -33,7 +33,7 @@ def cross_validate(experiment: Experiment, folder: epath.Path) -> list[Scores]:
     cluster.wait_for_all("folds")
     if cluster.is_writer():
         (folder / FOLDS).rmtree(missing_ok=True)
-    return batches
+    return with_all_columns(batches)  # a part may hold the only labels with boxes
 
 
 def deal(records: Sequence[Record], count: int) -> Int[np.ndarray, " images"]:

@@ -14,7 +14,7 @@ from rbpasta_jax.evaluation.part_states import PersonStates
 from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.models.pastanet import Logits
-from rbpasta_jax.scoring.fusion import Scores, Weights
+from rbpasta_jax.scoring.fusion import Scores, Weights, with_all_columns
 from rbpasta_jax.scoring.model import Model
 from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.scoring.triplets import Candidates
@@ -44,15 +44,8 @@ def score(pipeline: Pipeline, split: Split, images: Sequence[int]) -> Scored:
                 own["people"].append(list(_person_states(triplets.candidates, triplets.logits)))
     hosts = cluster.gather(own)
     batches, people, cut = ([item for host in hosts for item in host[key]] for key in own)
-    weights = {name: weight for _, _, own, _ in batches for name, weight in own.items()}
-
-    def whole(unscored: list, columns: dict, _: dict, attention: np.ndarray) -> Scores:
-        """A batch whose answers all lack a box has only the scorer's column."""
-        zeros = dict.fromkeys(weights, np.zeros(len(attention), np.float32))
-        return Scores(Predictions(*unscored), zeros | columns, weights, attention)
-
     return Scored(
-        [whole(*batch) for batch in batches],
+        with_all_columns([Scores(Predictions(*unscored), *rest) for unscored, *rest in batches]),
         [PersonStates(*fields) for fields in people],
         sum(cut, np.zeros(2, int)),
     )
