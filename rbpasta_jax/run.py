@@ -21,6 +21,7 @@ from rbpasta_jax.training import workdir
 from rbpasta_jax.training.assessment import assess, read_external
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.folds import cross_validate
+from rbpasta_jax.training.view_correction import warn_of_the_untaught
 from tfds_hicodet.files import check_outputs, write_atomically
 
 
@@ -57,6 +58,7 @@ def run_experiment(experiment: Experiment, folder: epath.Path, *, report: bool) 
     external = read_external(experiment)
     experiment.claim(folder)
     pipeline, history = experiment.train(folder)
+    warn_of_the_untaught(pipeline.model, experiment.labels)
     folded = cross_validate(experiment, folder) if experiment.folds else None
     model, results = assess(experiment, pipeline, history, folded, external, report=report)
     if cluster.is_writer():

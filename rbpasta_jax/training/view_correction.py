@@ -4,6 +4,7 @@ Where a label names no person, the loss asks only that someone in the photograph
 """
 
 import itertools
+import logging
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
@@ -15,15 +16,19 @@ from scipy.special import expit
 from rbpasta_jax import cluster
 from rbpasta_jax.data.scenes import MATCH_IOU
 from rbpasta_jax.evaluation.overlaps import is_given
+from rbpasta_jax.scoring.model import Model
 from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.scoring.triplets import Judged
 from rbpasta_jax.training.labels import Labels
 from rbpasta_jax.training.splits import Split
 from tfds_hicodet.boxes import iou
+from tfds_hicodet.phrases import spelt
 from tfds_hicodet.records import Pairs
 
 _PULL, _PULL_OF_THE_BIAS = 0.005, 1.0  # by cross-validation on photographs of 16 actions
 FALSE, UNKNOWN = -1, -2
+
+log = logging.getLogger(__name__)
 
 
 class Examples(NamedTuple):
@@ -51,8 +56,25 @@ def fit_view_correction(
         if labels.is_sample:  # a withheld label may be of any class
             unsure = [image for image, own in labels.withheld.items() if len(own.classes)]
             bags[np.isin(owners, unsure)[:, None] & (bags == FALSE)] = UNKNOWN
-        correction[classes] = fit(Examples(views, offsets, bags))
+        # Where everybody may be doing it, the best fit would say yes to anybody at all.
+        if (can_learn := (bags == FALSE).any(0)).any():
+            examples = Examples(views, offsets[:, can_learn], bags[:, can_learn])
+            correction[np.array(classes)[can_learn]] = fit(examples)
     return cluster.gather(correction)[0]  # the same on every host, whatever its rounding
+
+
+def warn_of_the_untaught(model: Model, labels: Labels) -> None:
+    names = model.vocabulary.class_names
+    if untaught := [
+        spelt(*names[index])
+        for index in labels.unboxed_classes
+        if not model.tables["taught"][index].any()
+    ]:
+        log.warning(
+            "Nothing was learned from the labels without boxes of %s. That needs people who do it"
+            " and people who do not: put those in a folder 'none'.",
+            ", ".join(map(repr, untaught)),
+        )
 
 
 def bags_of(
