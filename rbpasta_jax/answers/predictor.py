@@ -17,6 +17,7 @@ from rbpasta_jax.answers.inquiry import Inquiry, inquire
 from rbpasta_jax.answers.interactions import TOP, Interaction, Prediction
 from rbpasta_jax.answers.listing import best_answers
 from rbpasta_jax.data.scenes import MOST_SCORED, Scene
+from rbpasta_jax.earlier.migrations import lacks_tokenizer
 from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.scoring.untrained import built_in_model
 from rbpasta_jax.stages.photograph import Photograph
@@ -207,7 +208,8 @@ def _shared_options(taught: Pipeline) -> dict[str, Any]:
     """The built-in model answers a taught one's other phrases, about the same people."""
     options = taught.model.settings.flat()
     shared = ("detector.", "candidates.", "model.dtype")
-    is_ours = taught.model.scorer is not None  # an earlier model's SigLIP does not fit the scorer
+    # An earlier model's SigLIP does not fit the scorer, or cannot read a new phrase.
+    is_ours = taught.model.scorer and not lacks_tokenizer(taught.model.settings)
     return {
         key: value
         for key, value in options.items()

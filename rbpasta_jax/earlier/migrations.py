@@ -17,6 +17,8 @@ from jaxtyping import Int
 from rbpasta_jax import cluster, register
 from rbpasta_jax.configs import default
 from rbpasta_jax.pretrained.hub import weights_fingerprint
+from rbpasta_jax.pretrained.text import TOKENIZER
+from rbpasta_jax.prior import phrases
 from rbpasta_jax.settings import Settings, flatten
 from tfds_hicodet.content import content_key
 from tfds_hicodet.dataset import Dataset
@@ -108,6 +110,29 @@ def description(stored: dict[str, Any]) -> dict[str, Any]:
         weights = {name: own for name, own in (stored["fusion"] or {}).items() if name not in gone}
         stored |= {"fusion": weights | {"knowledge": 1} if weights else None, "calibration": None}
     return stored | {"config": options}
+
+
+def lacks_tokenizer(settings: Settings) -> bool:
+    """As the copy of SigLIP does in an export of format 3, which then cannot read new phrases."""
+    folder = epath.Path(name := settings.fusion.caption_model).expanduser()
+    return bool(name) and folder.is_dir() and not (folder / TOKENIZER).exists()
+
+
+def phrase_vectors(
+    settings: Settings, vocabulary: Vocabulary, tables: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Without a tokenizer, the stored captions stand for their classes' other wordings."""
+    if "captions" not in tables or not lacks_tokenizer(settings):
+        return {}
+    names, captions = vocabulary.class_names, tables["captions"]
+    wordings = (
+        [phrases.thing_phrase(thing) for _, thing in names],
+        [phrases.verb_phrase(verb) for verb, _ in names],
+        phrases.sentences_of(names),
+        phrases.captions_of(names),
+    )
+    unused = dict.fromkeys(map(phrases.thing_phrase, vocabulary.objects), captions[0])
+    return unused | {text: own for row in wordings for text, own in zip(row, captions, strict=True)}
 
 
 def as_started(settings: Settings, stored: dict[str, Any] | None) -> Settings:
@@ -206,6 +231,7 @@ def _chained_keys(settings: Settings, dataset: Dataset) -> list[str]:
 
 def _chained_key(settings: Settings, dataset: Dataset, dtype: str) -> str:
     detector, candidates = settings.detector, settings.candidates._asdict()
+    del candidates["min_person"]  # which came later
     steps: list[tuple[str, str | None, Any]] = []
     if not dataset.has_detections("train"):
         steps.append(("detections", detector.name, [detector.size, candidates["min_score"]]))

@@ -38,11 +38,15 @@ def built_in_model(
     return informed_model(settings, vocabulary, table, embed, shipped.layout_weights())
 
 
-def embedder(settings: Settings, cache: epath.Path) -> neighbours.Embed | None:
+def embedder(
+    settings: Settings, cache: epath.Path, stored: Mapping[str, np.ndarray] | None = None
+) -> neighbours.Embed | None:
+    """Only phrases that are neither shipped nor `stored` need the text tower."""
     if not settings.fusion.caption_model:
         return None
     stage = EmbedPhrases(settings.fusion.caption_model)
-    known = dict(shipped.phrase_vectors(weights_fingerprint(settings.fusion.caption_model)))
+    known = dict(stored or {})
+    known |= shipped.phrase_vectors(weights_fingerprint(settings.fusion.caption_model))
 
     def embed(texts: Sequence[str]) -> Float[np.ndarray, "phrases width"]:
         new = [text for text in dict.fromkeys(texts) if text not in known]

@@ -127,8 +127,9 @@ def load(workdir: epath.PathLike, changes: Mapping[str, Any] | None = None) -> M
 
 def _with_scorer(model: Model) -> Model:
     """A model from before the scorer gets today's, beside all that it learned."""
-    embed, layout = untrained.embedder(model.settings, cache_dir()), model.layout
-    layout = layout or shipped.layout_weights()
+    stored = migrations.phrase_vectors(model.settings, model.vocabulary, model.tables)
+    embed = untrained.embedder(model.settings, cache_dir(), stored)
+    layout = model.layout or shipped.layout_weights()
     new = untrained.informed_model(model.settings, model.vocabulary, model.rules, embed, layout)
     tables = {name: own for name, own in model.tables.items() if not name.endswith("captions")}
     return dataclasses.replace(

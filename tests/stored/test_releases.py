@@ -9,10 +9,16 @@ import tarfile
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from rbpasta_jax import cli, run
+from rbpasta_jax.configs import default
 from rbpasta_jax.configuration import load_config
 from rbpasta_jax.earlier import migrations
+from rbpasta_jax.models.network import Network
+from rbpasta_jax.models.weights import named_arrays
+from rbpasta_jax.pretrained import siglip
+from rbpasta_jax.prior import phrases, shipped
 from rbpasta_jax.settings import Settings
 from rbpasta_jax.storage import saved_model
 from tests.stand_ins import flags
@@ -28,6 +34,8 @@ OWN_OPTIONS = {
     "0.2.0": ["train.soft_matches=True", "train.detector_prior=True", "model.dtype=float32"],
 }
 OWN_OPTIONS["0.2.0"] += ["fusion.caption_model=siglip", "train.checkpoint_every=4"]
+OWN_OPTIONS["0.3.0"] = ["model.dtype=float32", "train.checkpoint_every=4"]
+FAST = ["fusion.caption_model=siglip", "backbone.name=random", "backbone.canvas=(128,160)"]
 
 
 @pytest.fixture(autouse=True, params=list(OWN_OPTIONS))
@@ -40,7 +48,8 @@ def release(request, tmp_path, monkeypatch):
 
 def scores(folder):
     with open(f"{folder}/predictions.csv") as file:
-        return sorted((r["image"], r["verb"], float(r["score"])) for r in csv.DictReader(file))
+        rows = [row for row in csv.DictReader(file) if row["o_x1"]]
+    return sorted((row["image"], row["verb"], float(row["score"])) for row in rows)
 
 
 def assert_same(ours, stored):
@@ -63,10 +72,10 @@ def rerun(release, *overrides):
     return run.train_and_evaluate(config, "run", report=False)
 
 
-def predict(model):
+def predict(model, *words):
     given = [f"--{kind}=source/{kind}_test.json" for kind in ("detections", "keypoints")]
     options = [f"--workdir={model}", "--output=out", "--top=1000", "--no-drawings"]
-    cli.main(["predict", "source/images/test", *given, *options])
+    cli.main(["predict", "source/images/test", *given, *options, *words])
     return scores("out")
 
 
@@ -81,10 +90,11 @@ def test_the_run_resumes_with_its_own_weights_and_losses(release, caplog, own_pi
         rerun(release)
     assert "Resuming training at step 8" in caplog.text
     assert_same(scores("run"), stored)
-    assert saved_model.load("run").settings.train.soft_matches == (release != "0.1.0")
+    assert saved_model.load("run").settings.train.soft_matches == (release == "0.2.0")
     assert_same(predict("run"), stored)
 
 
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"], indirect=True)
 def test_a_run_of_fast_keeps_the_first_siglip():
     stored = json.loads(pathlib.Path("run/run.json").read_text())
     settings = migrations.as_started(Settings.of(load_config("fast")), stored)
@@ -113,6 +123,55 @@ def test_an_interrupted_run_goes_on(release, caplog):
 def test_the_releases_own_export_predicts_the_same():
     shutil.rmtree("siglip")
     assert_same(predict("exported"), scores("run"))
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_a_changed_caption_model_is_refused():
+    with open("siglip/config.json", "a") as file:
+        file.write(" ")
+    with pytest.raises(InputError, match="siglip no longer has the weights"):
+        saved_model.load("run")
+
+
+def assert_has_all_that_it_learned(model, stored):
+    arrays = {"rules": model.rules, **model.tables, **named_arrays(Network(model.heads, None))}
+    assert {"trust", "layout.verbs"} < stored.keys()
+    for name in (name for name in stored if not name.endswith("captions")):
+        np.testing.assert_array_equal(arrays[name], stored[name], name)
+    assert model.scorer == shipped.scorer(has_views=True)["weights"]
+    assert model.settings.fusion.factors == ("knowledge", "parts", "instance")
+
+
+@pytest.mark.parametrize("release", ["0.3.0"], indirect=True)
+def test_a_model_of_fast_gets_todays_scorer_and_its_run_resumes(caplog):
+    stored = safetensors.numpy.load_file("fast/model/weights.safetensors")
+    assert_has_all_that_it_learned(saved_model.load("fast"), stored)
+    opened = predict("fast")
+
+    config = load_config("fast", flags(*OPTIONS, *OWN_OPTIONS["0.3.0"], *FAST))
+    with caplog.at_level("INFO", "rbpasta_jax"):
+        run.train_and_evaluate(config, "fast", report=False)
+    assert "Resuming training at step 8" in caplog.text
+    assert_has_all_that_it_learned(saved_model.load("fast"), stored)
+    # The run keeps its own candidates, among which the last photograph has a doubtful person.
+    assert_same(*([r for r in own if "2.png" not in r[0]] for own in (predict("fast"), opened)))
+    assert_same(predict("exported", "--caption-model=siglip"), opened)
+
+
+@pytest.mark.parametrize("release", ["0.3.0"], indirect=True)
+def test_an_export_of_fast_opens_without_the_tokenizer_that_it_lacks(monkeypatch, hub):
+    known = phrases.known_phrases()  # the package ships their vectors for the default SigLIP
+    vectors = dict(zip(known, siglip.embed_phrases("siglip", known), strict=True))
+    monkeypatch.setattr(shipped, "phrase_vectors", lambda _: vectors)
+    whole = predict("fast")
+    elsewhere = pathlib.Path("siglip").rename("elsewhere")
+    stored = safetensors.numpy.load_file("exported/weights.safetensors")
+    assert_has_all_that_it_learned(saved_model.load("exported"), stored)
+    ours = predict("exported")
+    assert [row[:2] for row in ours] == [row[:2] for row in whole]
+    assert np.corrcoef([[np.log(row[2]) for row in own] for own in (ours, whole)])[0, 1] > 0.9
+    hub[default.SIGLIP] = elsewhere  # a new phrase needs the published one
+    assert {row[1] for row in predict("exported", "--find", "polish a ball")} == {"polish"}
 
 
 def test_the_model_exports_and_predicts_the_same():
