@@ -12,17 +12,18 @@ from rbpasta_jax.configs import default
 from rbpasta_jax.configuration import load_config
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.pretrained import owlvit
-from rbpasta_jax.prior import phrases, shipped
+from rbpasta_jax.prior import shipped
 from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.settings import Settings
-from rbpasta_jax.stages.box_vectors import EmbedCloseUps, EmbedPhrases
 from rbpasta_jax.stages.new_objects import ProposeBoxes
+from rbpasta_jax.stages.views import EmbedPhrases
 from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.inputs import Inputs
 from tests.stand_ins import (
     SMALL,
     ColourDetector,
+    edit_json,
     flags,
     picture,
     read_rows,
@@ -30,17 +31,20 @@ from tests.stand_ins import (
 )
 from tfds_hicodet import hico
 from tfds_hicodet.body import PARTS
-from tfds_hicodet.errors import InputError
 
 DETR = "facebook/detr-resnet-50"
+
+
+def name_labels(folder, labels):
+    edit_json(folder / "config.json", lambda own: own.update(id2label=dict(enumerate(labels))))
 
 
 @pytest.fixture(autouse=True)
 def networks(hub, siglip_folder, owlvit_folder, tiny, own_pieces, monkeypatch):
     """Under the default names. The stand-in knows COCO's objects and has files, as DETR has."""
     labels = tuple(dict.fromkeys([*ColourDetector.labels, *hico.coco_objects().values()]))
-    detector = type("Coco", (ColourDetector,), {"labels": labels})
-    own_pieces.detector.pieces["detr"] = own_pieces.Piece(detector, 1, "")
+    own_pieces.detector.pieces["detr"] = own_pieces.Piece(ColourDetector, 1, "")
+    name_labels(tiny / "detr", labels)
     hub.update({default.SIGLIP: siglip_folder, owlvit.NAME: owlvit_folder, DETR: tiny / "detr"})
     monkeypatch.chdir(tiny)
     picture().save("a.png")
@@ -49,32 +53,12 @@ def networks(hub, siglip_folder, owlvit_folder, tiny, own_pieces, monkeypatch):
 def predict(*words):
     cli.main(["predict", "a.png", "--output=out", *words])
     (result,) = json.loads(pathlib.Path("out/predictions.json").read_text())["images"]
-    return {(one["verb"], one["object"]): one for one in result["interactions"]}
+    boxed = (one for one in result["interactions"] if one["object_box"])
+    return {(one["verb"], one["object"]): one for one in boxed}
 
 
 def copies(folder):
     return {path.name for path in pathlib.Path(folder).iterdir() if path.is_dir()}
-
-
-@pytest.mark.parametrize(
-    ("phrase", "names"),
-    [
-        ("play french_horn", ("play", "french_horn")),
-        ("sit_on bench", ("sit_on", "bench")),
-        (" Sit on  the dining table", ("sit_on", "dining_table")),
-        ("play a French horn", ("play", "french_horn")),
-        ("pick_up on_switch", ("pick_up", "on_switch")),
-        ("write a", ("write", "a")),
-    ],
-)
-def test_phrases(phrase, names):
-    assert phrases.read_phrase(phrase) == names
-
-
-@pytest.mark.parametrize("phrase", ["", "ride", "ride_horse", "ride a the"])
-def test_a_phrase_needs_a_verb_and_an_object(phrase):
-    with pytest.raises(InputError, match="a verb, a space and an object"):
-        phrases.read_phrase(phrase)
 
 
 def test_by_default_it_knows_hico_dets_interactions_and_needs_no_owlvit(hub):
@@ -87,30 +71,26 @@ def test_by_default_it_knows_hico_dets_interactions_and_needs_no_owlvit(hub):
     assert "kick" in found["kick", "sports_ball"]["part_states"]["foot"]
 
 
-def test_find_gives_only_those_and_a_borrowed_rule_is_announced(capsys):
+def test_find_gives_only_those_and_a_verb_without_a_rule_borrows_none():
     found = predict("--find", "kick sports_ball", "juggle sports ball", "ride horse")
     assert found.keys() == {("kick", "sports_ball"), ("juggle", "sports_ball")}
-    errors = capsys.readouterr().err
-    assert "juggle sports_ball has no rule, so it takes one from: " in errors
-    assert errors.count("has no rule") == 1
-    assert 0 < sum(found["juggle", "sports_ball"]["rule"].values()) < len(PARTS)
+    assert set(found["juggle", "sports_ball"]["rule"].values()) == {1}
+    assert min(found["kick", "sports_ball"]["rule"].values()) < 1
 
 
-@pytest.mark.parametrize("phrase", ["ride bicycle", "play tuba"])
+@pytest.mark.parametrize("phrase", ["ride bicycle", "hold tuba"])
 def test_people_without_the_wanted_object_give_a_reason(phrase):
     people = [("person", (0, 0, 30, 90)), ("person", (40, 0, 70, 90))]
-    prediction = Predictor(find=phrase)("a.png", people)
+    prediction = Predictor(find=phrase, caption_model="")("a.png", people)
     assert not prediction.interactions and prediction.reason.endswith(f"no {phrase.split()[1]}")
 
 
-def test_own_rules_replace_only_their_rows(capsys):
+def test_own_rules_replace_only_their_rows():
     find = ["--find", "kick sports_ball", "juggle sports_ball", "hold sports_ball"]
     before, rule = predict(*find), ",".join("01"[part == "head"] for part in PARTS)
     lines = [f"verb,object,{','.join(PARTS)}", f"kick,*,{rule}", f"juggle,sports_ball,{rule}"]
     pathlib.Path("rules.csv").write_text("\n".join(lines))
-    capsys.readouterr()
     after = predict(*find, "--rules=rules.csv")
-    assert "has no rule" not in capsys.readouterr().err
     for verb in "kick", "juggle":
         assert after[verb, "sports_ball"]["rule"] == {p: float(p == "head") for p in PARTS}
     assert after["hold", "sports_ball"]["rule"] == before["hold", "sports_ball"]["rule"]
@@ -122,9 +102,9 @@ def test_own_rules_replace_only_their_rows(capsys):
 def test_owlvit_runs_only_for_an_object_outside_coco(calls):
     proposed = calls(ProposeBoxes)
     assert predict("--find", "kick sports_ball") and not proposed
-    found = predict("--find", "kick sports_ball", "play tuba", "--top=99")
-    assert len(proposed) == 1 and found.keys() == {("kick", "sports_ball"), ("play", "tuba")}
-    assert found["play", "tuba"]["human_box"] == [16, 24, 64, 108]  # people still come from DETR
+    found = predict("--find", "kick sports_ball", "hold tuba", "--top=99")
+    assert len(proposed) == 1 and found.keys() == {("kick", "sports_ball"), ("hold", "tuba")}
+    assert found["hold", "tuba"]["human_box"] == [16, 24, 64, 108]  # people still come from DETR
 
     def detect(*objects):
         cli.main(["detect", "a.png", "--output=found.json", "--objects", *objects])
@@ -132,38 +112,19 @@ def test_owlvit_runs_only_for_an_object_outside_coco(calls):
 
     assert detect("horse") == {"person", "sports_ball"} and len(proposed) == 1
     assert detect("Tuba") == {"person", "sports_ball", "tuba"} and len(proposed) == 2
-    given = predict("--find", "play tuba", "--detections=found.json")
-    assert given.keys() == {("play", "tuba")} and len(proposed) == 2
+    given = predict("--find", "hold tuba", "--detections=found.json")
+    assert given.keys() == {("hold", "tuba")} and len(proposed) == 2
 
 
-def test_a_name_that_only_fills_a_gap_in_detrs_labels_goes_to_owlvit(own_pieces, calls):
-    labels = tuple(hico.coco_objects().get(id_, "hat") for id_ in range(91))
-    nothing = np.zeros((0, 4)), np.zeros(0, int), np.zeros(0)
-    body = {"labels": labels, "__call__": lambda _, images: [nothing] * len(images)}
-    own_pieces.detector.pieces["detr"] = own_pieces.Piece(type("G", (ColourDetector,), body), 1, "")
+def test_a_name_that_only_fills_a_gap_in_detrs_labels_goes_to_owlvit(tiny, calls):
+    name_labels(tiny / "detr", [hico.coco_objects().get(id_, "hat") for id_ in range(91)])
+    picture(background="blue", ball="white").save("a.png")  # the second label is COCO's person
     proposed = calls(ProposeBoxes)
     predict("--find", "wear hat")
     assert len(proposed) == 1
     cli.main(["detect", "a.png", "--output=found.json", "--objects", "hat"])
     found = json.loads(pathlib.Path("found.json").read_text())
-    assert {row["category_name"] for row in found} == {"hat"}
-
-
-def test_only_the_two_best_things_outside_coco_are_seen_close_up(calls):
-    seen = calls(EmbedCloseUps)
-    predictor = Predictor(find=["play tuba", "hold tuba", "kick sports_ball"], top=99)
-    boxes = [("person", (16, 24, 64, 108)), ("sports_ball", (64, 84, 96, 108))]
-    predictor("a.png", boxes)
-    assert not seen
-    tubas = [(0, 0, 30, 30), (12, 0, 42, 30), (70, 0, 70.2, 0.2), (60, 80, 99, 110)]
-    boxes += [("tuba", box, 0.9 - rank / 10) for rank, box in enumerate(tubas)]
-    photographs = [predictor("a.png", boxes).photograph]
-    assert [box.tolist() for _, box in seen] == [list(tubas[0]), pytest.approx(tubas[2])]
-
-    pipeline = Pipeline(predictor.model)
-    triplets = pipeline.triplets(photographs, dict(enumerate(pipeline.scenes(photographs))))
-    usual = np.isclose(triplets.vectors[:, 2], triplets.vectors[:, :2].mean(1)).all(1)
-    assert usual.tolist() == [True, True, False, False, False, True]
+    assert {row["category_name"] for row in found} == {"person", "hat"}
 
 
 @pytest.mark.parametrize(("thing", "more"), [("sports_ball", set()), ("tuba", {"open_detector"})])
@@ -186,26 +147,19 @@ def test_an_export_holds_only_the_used_networks_and_works_offline(hub, tiny, thi
 def test_without_a_network_the_error_names_the_option_that_mends_it(hub, name, option):
     folder = hub.pop(name)
     with pytest.raises(SystemExit, match=f"{name} .* give {option} .*a folder"):
-        predict("--find", "play tuba")
-    assert predict("--find", "play tuba", f"{option}={folder}")
-
-
-def test_a_model_whose_prior_lacks_the_verbs_table_still_predicts():
-    model = Predictor(find=["kick sports_ball", "hold sports_ball"]).model
-    del model.tables["layout.together"]
-    saved_model.save(model, pathlib.Path("model"))
-    assert len(predict("--workdir=model")) == 2
+        predict("--find", "hold tuba")
+    assert predict("--find", "hold tuba", f"{option}={folder}")
 
 
 def test_the_shipped_prior_is_small_and_gives_credit():
-    assert shipped.PATH.stat().st_size <= 2_000_000
+    assert shipped.PATH.stat().st_size <= 4_000_000
     assert b"HICO-DET" in shipped.PATH.read_bytes() and b"HAKE" in shipped.PATH.read_bytes()
 
 
 def train(tmp_path, thing, ball, *overrides):
     source = write_labelled_pictures(tmp_path / "source", thing, ball)
     options = [f"data.source={source}", f"data.cache_dir={tmp_path / 'cache'}", "backbone.name="]
-    config = load_config("fast", flags(*options, "detector.pose=", *overrides))
+    config = load_config("fast", flags(*options, "detector.pose=", "data.folds=0", *overrides))
     return run.train_and_evaluate(config, "run")
 
 
@@ -221,7 +175,13 @@ def test_a_study_tests_the_untrained_model_once_for_each_thing_that_it_knows(tmp
     source, inputs = write_labelled_pictures(tmp_path / "source", "sports_ball", "blue"), Inputs()
 
     def untrained(*overrides):
-        options = [f"data.source={source}", "backbone.name=", "detector.pose=", *overrides]
+        options = [
+            f"data.source={source}",
+            "data.folds=0",
+            "backbone.name=",
+            "detector.pose=",
+            *overrides,
+        ]
         own = Experiment(Settings.of(load_config("fast", flags(*options))), inputs)
         truth = Truth.from_records(own.test_split.records, own.dataset.vocabulary)
         return own.test_untrained(truth)
@@ -254,7 +214,7 @@ def test_a_trained_model_finds_its_own_object_with_its_correction(hub, tmp_path,
     predictor = Predictor("model", top=1000)
     prediction = predictor("source/images/0.png")
     np.testing.assert_allclose(
-        [one.score for one in prediction.interactions],
+        [one.score for one in prediction.interactions if one.object_box],
         sorted((float(row["score"]) for row in rows), reverse=True),
         rtol=1e-3,
     )

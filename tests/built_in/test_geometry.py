@@ -33,7 +33,8 @@ def contacts(boxes, joints):
     """For ten classes, each with a rule that names one part."""
     own, rows = types.SimpleNamespace, np.arange(len(PARTS))
     candidates = own(parts=locate_parts(boxes[:1], joints[None]), boxes=boxes[None])
-    model = own(grounded_rules=np.eye(len(PARTS)))
+    vocabulary = own(class_names=[("touch", "cup")] * len(PARTS))
+    model = own(grounded_rules=np.eye(len(PARTS)), vocabulary=vocabulary)
     return np.exp(contact(own(candidates=candidates, model=model, classes=rows, pairs=0 * rows)))
 
 

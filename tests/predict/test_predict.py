@@ -15,7 +15,16 @@ from PIL import ExifTags, Image
 
 import rbpasta_jax
 from rbpasta_jax import cli
-from tests.stand_ins import BALL, PERSON, ColourDetector, edit_json, flip_a_bit, picture, read_rows
+from tests.stand_ins import (
+    BALL,
+    DETR,
+    PERSON,
+    ColourDetector,
+    edit_json,
+    flip_a_bit,
+    picture,
+    read_rows,
+)
 from tfds_hicodet.body import PARTS
 from tfds_hicodet.errors import InputError
 
@@ -136,7 +145,7 @@ def test_everyone_in_a_crowd_is_scored_with_their_own_object(demo_run, caplog):
 def test_the_limit_on_a_crowd_is_announced(predictor, caplog):
     image, boxes = crowd(130)
     assert predictor(image, [boxes[0], *boxes[1::2]], None).interactions
-    assert "Left out 0 people and 2 objects: a photograph's best 128" in caplog.text
+    assert "Left out 0 people and 2 objects: the best 128" in caplog.text
 
 
 def test_only_the_threshold_and_top_cut_the_lists(predict):
@@ -225,9 +234,9 @@ def test_a_description_that_lacks_any_key_is_refused(workdir):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_score_that_is_not_finite_is_an_error(predict, own_pieces, tmp_path, value):
     piece = own_pieces.Piece(lambda triplets: np.full(len(triplets.pairs), value), 1, "")
-    own_pieces.factor.pieces["person_score"] = piece
+    own_pieces.factor.pieces["knowledge"] = piece
     picture().save("a.png")
-    with pytest.raises(SystemExit, match="'person_score' gave a score that is not finite"):
+    with pytest.raises(SystemExit, match="'knowledge' gave a score that is not finite"):
         predict("a.png", fresh=True)
     assert not (tmp_path / "out/predictions.csv").exists()
 
@@ -289,7 +298,7 @@ def test_a_runs_own_predictions_are_not_overwritten(predict, demo_run):
 
 def test_photographs_are_let_go_as_they_are_done(predict, monkeypatch):
     for number in range(8):
-        Image.new("RGB", (8, 8)).save(f"{number}.png")
+        Image.new("RGB", (8, 8), (number, 0, 0)).save(f"{number}.png")
     seen, held, find = [], [], ColourDetector.find
 
     def watching(self, image):
@@ -307,8 +316,8 @@ def test_an_export_stands_alone_and_names_no_local_path(demo_run, predictor, tmp
     own_pieces.detector.pieces["detr"] = own_pieces.Piece(ColourDetector, 1, "")  # as if built in
     detr, workdir = tmp_path / "detr", shutil.copytree(demo_run.workdir / "model", tmp_path / "run")
     detr.mkdir()
-    for name in ("config.json", "model.safetensors"):
-        (detr / name).write_text(name)
+    (detr / "config.json").write_text(json.dumps(DETR))
+    (detr / "model.safetensors").write_text("model.safetensors")
     description = json.loads((workdir / "rbpasta.json").read_text())
     description["config"]["detector"] |= {"name": str(detr), "pose": ""}
     (workdir / "rbpasta.json").write_text(json.dumps(description))
