@@ -65,12 +65,12 @@ def test_shuffled_labels_are_not_said_to_help(tmp_path, seed):
     assert verdict["outcome"] != "helped"
 
 
-@pytest.mark.parametrize(("count", "outcome"), [(1, "unknown"), (2, "unknown"), (3, "helped")])
-def test_very_few_photographs_teach_but_may_not_tell(tmp_path, count, outcome, capsys):
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_very_few_photographs_teach_but_cannot_tell(tmp_path, count, capsys):
     source = write(tmp_path / "source", salute=[SALUTES] * count, bow=[BOWS] * count)
     workdir, verdict = train(source)
     assert answers(workdir, BOWS, SALUTES, IDLE) == {(0, "bow"), (1, "salute")}
-    assert verdict["outcome"] == outcome and ("interval" in verdict["text"]) == (count == 3)
+    assert verdict["outcome"] == "unknown" and ("interval" in verdict["text"]) == (count == 3)
     assert verdict["found"]["after"] == (count > 1) * verdict["labelled"]  # one cannot teach itself
     assert verdict["text"] in " ".join(capsys.readouterr().out.split())
 
