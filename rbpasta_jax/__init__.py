@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Event", "InputError", "Interaction", "Prediction", "Predictor", "Watcher"]
 
 if TYPE_CHECKING:

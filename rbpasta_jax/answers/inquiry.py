@@ -20,6 +20,11 @@ class Inquiry(NamedTuple):
     vocabulary: Vocabulary  # of both pipelines; its objects number the boxes that a caller gives
     parts: list[tuple[Pipeline, Asked]]  # the taught model's, the built-in one's, or both
 
+    @property
+    def threshold(self) -> float:
+        """The lower one, so that asking one model's phrases hides no answer of the other."""
+        return min(pipeline.model.threshold for pipeline, _ in self.parts)
+
 
 def inquire(
     phrases: Sequence[str], taught: Pipeline | None, built_in: Callable[[Vocabulary], Pipeline]

@@ -96,7 +96,7 @@ class Predictor:
         )
         self._default = self._inquiry(_as_tuple(find))
         self.model, self.vocabulary = self._default.parts[0][0].model, self._default.vocabulary
-        self.threshold = self.model.threshold if threshold is None else threshold
+        self.threshold = self._default.threshold if threshold is None else threshold
         self.batch_size = cluster.rows_at_a_time()
 
     def _built_in(self, vocabulary: Vocabulary) -> Pipeline:
@@ -170,7 +170,8 @@ class Predictor:
 
     def _answer(self, photographs: Sequence[Photograph], inquiry: Inquiry) -> list[Prediction]:
         found: list[list[Interaction]] = [[] for _ in photographs]
-        threshold = self.threshold
+        is_own = self._cut is None and inquiry is not self._default
+        threshold = inquiry.threshold if is_own else self.threshold
         for pipeline, asked in inquiry.parts:
             scenes = dict(enumerate(pipeline.scenes(photographs)))
             if triplets := pipeline.triplets(photographs, scenes):

@@ -73,7 +73,8 @@ def terms(triplets: Triplets) -> Terms:
     unboxed = {"small person": np.log(np.minimum(areas / sides**2 / _SMALL, 1))[:, None]}
     if triplets.views is not None:
         fits = rivals.fits(triplets.views, model.tables)
-        lead = np.minimum(fits.beside_actions - _TYPICAL_LEAD, _CLEAR_LEAD)
+        lead = fits.beside_actions - _TYPICAL_LEAD + _taught(model, triplets.views)
+        lead = np.minimum(lead, _CLEAR_LEAD)
         shared |= _of_the_view(fits, is_quiet)
         shared["best person"] = ~is_quiet * (lead - _best_of(people.images, lead))
         boxed["other verbs"] = fits.beside_other_verbs

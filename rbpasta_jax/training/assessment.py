@@ -185,6 +185,4 @@ def _tuned(experiment: Experiment, model: Model, held_back: _HeldBack) -> Model:
     columns, hits = judged(model)
     totals = fusion.log_total(columns, weights)
     calibration = calibrate(totals, hits, len(truth.classes), model.calibration)
-    if calibration and model.scorer:  # taught phrases and others are cut at the same probability
-        calibration = calibration._replace(threshold=experiment.untrained.model.threshold)
     return dataclasses.replace(model, calibration=calibration)

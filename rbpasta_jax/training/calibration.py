@@ -9,6 +9,7 @@ from rbpasta_jax.scoring.fusion import Calibration
 
 _FEWEST_HITS, _ROWS_A_PAIR = 10, 3
 _PULL = np.array([20.0, 0.5])  # of the slope and the offset towards the default's
+_DOUBT = 100  # labelled pairs, with which the threshold moves half way from the default
 _UNINFORMED = Calibration(slope=1.0, offset=2.0, threshold=0.25)
 
 
@@ -40,4 +41,7 @@ def calibrate(
     # For calibrated scores the threshold of the best F1 is half of that F1, which is the steadier.
     found = hits.cumsum()
     best = (2 * found / (np.arange(1, len(hits) + 1) + true_pairs)).max()
-    return Calibration(slope, offset, round(max(float(best) / 2, 0.1), 2))
+    threshold = max(float(best) / 2, 0.1)
+    if default:
+        threshold += (default.threshold - threshold) * _DOUBT / (_DOUBT + true_pairs)
+    return Calibration(slope, offset, round(threshold, 2))
