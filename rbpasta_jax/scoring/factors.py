@@ -55,7 +55,8 @@ def _streams(triplets: Triplets) -> dict[str, Float[np.ndarray, " rows"]]:
         name: np.asarray(own)[triplets.pairs, triplets.slots] for name, own in streams.items()
     }
     if triplets.model.settings.train.corrects:
-        return logits
+        # Each stream learned the whole correction, and the default weights average two halves.
+        return logits if len(logits) > 1 else {name: 2 * own for name, own in logits.items()}
     if (trust := triplets.model.tables.get("trust")) is None:
         return {name: log_expit(own) for name, own in logits.items()}
     # The heads of release 0.3 never saw the scorer, and count as far as their examples allow.
