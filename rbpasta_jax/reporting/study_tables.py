@@ -165,7 +165,7 @@ def cut_tables(summary: Summary, cut: Summary) -> list[Table]:
         Table(
             f"What each piece earns ({scope}; {over})",
             ["Piece", *header],
-            [[name, *texts(piece)] for name, piece in pieces],
+            [[name, *texts(piece)] for name, piece in pieces if baseline["pieces"]],
         ),
     ]
     return [table for table in tables if table.rows]
