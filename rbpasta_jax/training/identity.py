@@ -183,6 +183,6 @@ def package_fingerprint() -> str:
         digest = hashlib.sha256()
     for package in rbpasta_jax, tfds_hicodet:
         for path in sorted(pathlib.Path(package.__path__[0]).rglob("*")):
-            if path.suffix in (".py", ".csv", ".txt", ".safetensors") and path.is_file():
+            if path.suffix in (".py", ".csv", ".json", ".txt", ".safetensors") and path.is_file():
                 digest.update(path.read_bytes())
     return digest.hexdigest()
