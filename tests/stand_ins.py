@@ -14,7 +14,7 @@ from PIL import Image
 from tfds_hicodet.records import Detections
 
 PERSON, BALL = np.array([0.1, 0.2, 0.4, 0.9]), np.array([0.4, 0.7, 0.6, 0.9])
-SMALL = ("model.streams=()", "model.rivals=False")  # options that halve the compiling
+SMALL = ("model.streams=()",)  # options that shorten the compiling
 DETR = {
     "model_type": "detr",
     "backbone_config": {

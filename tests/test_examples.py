@@ -32,7 +32,7 @@ def test_an_example_trains_and_predicts(
     small = flags(*SMALL) if kind != "factor" else []  # a factor shares the demo's compilation
     main.main([config, "--workdir=run", *tiny_options, *small])
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
-    assert metrics["default"]["full"] > metrics["pieces"]["detector"]["default"]["full"] + 20
+    assert metrics["default"]["full"] > metrics["untrained"]["default"]["full"] + 20
     assert name in (tmp_path / "run/model/rbpasta.json").read_text()
     assert name in {"loss": metrics["history"][-1], "factor": metrics["fusion"]}.get(kind, [name])
 

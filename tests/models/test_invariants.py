@@ -3,18 +3,15 @@
 import jax
 import numpy as np
 import pytest
-from scipy.special import expit
 
 from rbpasta_jax.data.folders import cache_dir
-from rbpasta_jax.data.layout import arrange, region_boxes
+from rbpasta_jax.data.layout import region_boxes
 from rbpasta_jax.models.network import load_encoder
-from rbpasta_jax.models.pastanet import Logits
 from rbpasta_jax.rules.table import load_table
 from rbpasta_jax.scoring import fusion
 from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.stages.region_features import DescribeRegions
 from rbpasta_jax.storage import saved_model
-from rbpasta_jax.training.losses import with_detector_prior
 from rbpasta_jax.training.splits import Split, open_dataset
 
 
@@ -45,28 +42,6 @@ def test_all_ones_rules_equal_no_rules(model, pipeline, inputs):
     np.testing.assert_allclose(ones.scores, predictions(none, inputs).scores, rtol=1e-4)
 
 
-def test_shares_are_those_of_a_plain_count(model, pipeline, inputs):
-    triplets = pipeline.triplets(*inputs)
-    listed, (person, thing) = (
-        triplets.scores().unscored,
-        triplets.candidates.members[triplets.pairs].T,
-    )
-    verbs = np.array(model.vocabulary.classes)[listed.classes, 0]
-    weights = triplets.weights | {"share": 0, "verb_share": 0}
-    image, verb, label, person, thing = (
-        key[:, None] == key for key in (listed.images, verbs, listed.classes, person, thing)
-    )
-    cases = {
-        "share": (image & label & (person | thing), weights),
-        "verb_share": (image & verb & person, weights | {"parts": 0, "evidence": 0}),
-    }
-    for name, (rivals, used) in cases.items():
-        scores = np.exp(fusion.squeezed(fusion.log_total(triplets.log_scores, used)), dtype=float)
-        shares = np.exp(triplets.log_scores[name])
-        np.testing.assert_allclose(shares, scores / (rivals @ scores), rtol=1e-3)
-        assert shares.min() < 0.5
-
-
 def test_the_least_likely_triplets_keep_their_order():
     logs = -np.geomspace(5000, 0.1, 200, dtype="f")
     scores = np.exp(fusion.squeezed(logs))
@@ -82,20 +57,6 @@ def test_a_rare_class_of_a_common_verb_is_scarce(model, demo_run):
     assert model.settings.model.share_verbs
     assert ((counts < 4) & (np.bincount(verbs, counts)[verbs] > 20)).any()
     np.testing.assert_allclose(model.heads.scarcity[...], 10 / (10 + counts), rtol=1e-6)
-
-
-def test_the_detector_prior_multiplies_probabilities_and_keeps_gradients_finite(inputs):
-    layout = jax.tree.map(lambda array: array[None].copy(), arrange(inputs[1][0]))
-    layout.people.scores[0, 0], layout.things.scores[0, 1:3] = 1, (1, 0)
-    links = layout.links
-    prior = layout.people.scores[0, links.person] * layout.things.scores[0, links.thing]
-    logits = np.tile(np.float32([-200, -1, 2, 200]), (*prior.shape, 1))
-
-    def adjusted(logits):
-        return with_detector_prior(Logits({"parts": logits}, *[None] * 4), layout).streams["parts"]
-
-    np.testing.assert_allclose(expit(adjusted(logits)), expit(logits) * prior[..., None], atol=1e-5)
-    assert np.isfinite(jax.grad(lambda logits: adjusted(logits).sum())(logits)).all()
 
 
 def test_a_row_changes_only_its_own_class(model, pipeline, inputs):

@@ -238,7 +238,9 @@ def test_an_edited_factor_or_another_release_renews_the_results(
     def runs_done(weight):
         trained.clear()
         own_pieces.factor("own", weight=weight)(np.zeros_like)
-        study.run_study(arms(["body_parts"], "fusion.factors=('own',)"), tmp_path, seed_count=1)
+        study.run_study(
+            arms(["body_parts"], "fusion.factors=('knowledge','own')"), tmp_path, seed_count=1
+        )
         return len(trained), len(list(tmp_path.glob("runs/*")))
 
     assert [runs_done(weight) for weight in (1, 1, 2)] == [(2, 2), (0, 2), (2, 2)]
@@ -276,7 +278,7 @@ def test_the_command_trains_compares_and_resumes(tiny_options, tmp_path, capsys)
     for arm in cut["arms"]:
         runs = [json.loads((tmp_path / run / "metrics.json").read_text()) for run in arm["runs"]]
         assert arm["default"]["full"]["seeds"] == [run["default"]["full"] for run in runs]
-        assert arm["default"]["full"]["mean"] > arm["pieces"]["detector"]["default"]["full"]["mean"]
+        assert arm["default"]["full"]["mean"] > runs[0]["untrained"]["default"]["full"] + 20
     assert len(list((tmp_path / "first-stage").iterdir())) == 2
     assert first.err.count("Resuming pre-training") == 2
 

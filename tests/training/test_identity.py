@@ -66,9 +66,10 @@ def claim(tiny_config, tmp_path, monkeypatch):
 
 
 def to_format_3(record):
-    for key in list(record):
-        if key.startswith("registered ") or key in ("precision", "language model"):
-            del record[key]
+    later = ("registered ", "precision", "language model", "caption model", "scorer", "fusion.")
+    later += ("data.folds", "candidates.min_person", "train.corrects", "rules.ground")
+    for key in [key for key in record if key.startswith(later)]:
+        del record[key]
     record["format_version"] = 3
 
 
@@ -103,12 +104,6 @@ def test_a_run_of_format_3_goes_on_and_later_edits_are_seen(edit, claim):
         claim(*OWN)
 
 
-def test_format_3_is_trusted_with_the_factors_where_they_shape_the_weights(claim, monkeypatch):
-    edit_json(claim(), to_format_3)
-    monkeypatch.setitem(identity._SHAPES, "fusion", Step.ROWS)
-    assert "fusion.factors" not in claim().read_text()
-
-
 def test_format_3_knew_a_detector_by_its_definition(own_pieces, claim, tmp_path):
     own_pieces.detector("colours")(ColourDetector)
     source = write_labelled_pictures(tmp_path / "source")
@@ -129,9 +124,11 @@ def test_format_3_knew_a_detector_by_its_definition(own_pieces, claim, tmp_path)
     [
         ("candidates.nms_iou=0.3", Step.SCENES),
         ("model.dtype=bfloat16", Step.SCENES),
-        ("train.soft_matches=True", Step.ROWS),
+        ("train.soft_matches=False", Step.ROWS),
         ("seed=1", Step.FIRST_STAGE),
         ("rules.table=none", Step.WEIGHTS),
+        ("rules.ground=False", Step.WEIGHTS),
+        ("fusion.half_trust=5", Step.WEIGHTS),
         ("fusion.fit=False", Step.RESULTS),
     ],
 )

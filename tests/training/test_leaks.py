@@ -4,15 +4,18 @@ import json
 
 import numpy as np
 import pytest
+from etils import epath
 
 from rbpasta_jax import run
 from rbpasta_jax.data.demo import write_demo
 from rbpasta_jax.data.scenes import build_scene
 from rbpasta_jax.data.targets import Labeller
+from rbpasta_jax.evaluation.predictions import Predictions
 from rbpasta_jax.prior import shipped
 from rbpasta_jax.settings import Settings
-from rbpasta_jax.training import prior as priors
+from rbpasta_jax.training import run_layouts
 from rbpasta_jax.training.experiment import Experiment
+from rbpasta_jax.training.folds import cross_validate, deal
 from rbpasta_jax.training.labels import labelled_boxes
 from rbpasta_jax.training.split_scores import measure, score
 from tests.stand_ins import edit_json
@@ -55,6 +58,27 @@ def test_moving_withheld_pairs_that_overlap_no_detection_changes_no_prediction(
         return (tmp_path / f"{corner}/predictions.csv").read_bytes()
 
     assert predictions(0) == predictions(110)
+
+
+def test_a_cross_validated_photograph_is_scored_without_its_own_labels(
+    tiny_config, source, tmp_path
+):
+    def scores_by_fold(name):
+        experiment = Experiment(Settings.of(tiny_config(f"data.source={source}", "data.folds=2")))
+        batches = cross_validate(experiment, epath.Path(tmp_path / name))
+        found = Predictions.concatenate(map(experiment.untrained.model.predictions, batches))
+        folds = deal(experiment.train_split.records, 2)
+        return [found.scores[folds[found.images] == fold].tobytes() for fold in (0, 1)], folds
+
+    def move(content):
+        for image in np.flatnonzero(folds == 0):
+            own = content["annotation"][image]
+            own["boxes_o"] = [[1, 1, 9, 9] for _ in own["hoi"]]
+
+    before, folds = scores_by_fold("before")
+    edit_json(source / "instances_train.json", move)
+    after, _ = scores_by_fold("after")
+    assert before[0] == after[0] and before[1] != after[1]
 
 
 def test_validation_has_no_true_box_and_no_withheld_class(tiny_config, source, unseen):
@@ -110,8 +134,7 @@ def test_outside_hico_det_a_withheld_verb_or_object_is_new_to_the_prior(
     tiny_config, tmp_path, side
 ):
     def model(*overrides):
-        config = tiny_config("fusion.factors=('layout', 'parts')", *overrides)
-        return Experiment(Settings.of(config)).untrained.model
+        return Experiment(Settings.of(tiny_config(*overrides))).untrained.model
 
     whole, name = model(), ("hold", "sports_ball")[side]
     names = whole.vocabulary.class_names
@@ -132,10 +155,10 @@ def test_on_hico_det_the_prior_learns_anew_from_visible_labels_only(
     tiny_config, unseen, tmp_path, caplog, monkeypatch
 ):
     write_demo(source := tmp_path / "source", train_images=20, test_images=2)
-    path, factors = source / "instances_train.json", "fusion.factors=('layout', 'parts')"
+    path = source / "instances_train.json"
 
     def experiment(*overrides):
-        return Experiment(Settings.of(tiny_config(f"data.source={source}", factors, *overrides)))
+        return Experiment(Settings.of(tiny_config(f"data.source={source}", *overrides)))
 
     def prior(*overrides):
         return experiment(*overrides).untrained.model.tables["layout.hidden"].tobytes()
@@ -154,7 +177,7 @@ def test_on_hico_det_the_prior_learns_anew_from_visible_labels_only(
     assert prior() == original and "too few to train a layout prior" in caplog.text
     visible = prior(unseen)
     assert "another is trained on the" in caplog.text
-    monkeypatch.setattr(priors, "_MOST_OF_HICO", 20)
+    monkeypatch.setattr(run_layouts, "_MOST_OF_HICO", 20)
     assert len({original, visible, prior()}) == 3
 
     first = experiment(unseen)

@@ -10,24 +10,37 @@ import pytest
 from etils import epath
 
 from rbpasta_jax import cli, run
-from rbpasta_jax.evaluation.mean_ap import evaluate
+from rbpasta_jax.evaluation.predictions import Predictions, write_csv
 from rbpasta_jax.evaluation.truth import Truth
 from rbpasta_jax.rules.table import load_table, write_table
+from rbpasta_jax.scoring.pipeline import Pipeline
 from rbpasta_jax.settings import Settings
 from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training.experiment import Experiment
 from rbpasta_jax.training.rows import Rows
-from rbpasta_jax.training.split_scores import score
+from rbpasta_jax.training.split_scores import measure, score
+from rbpasta_jax.training.splits import Split, open_dataset
 from tests.stand_ins import assert_close, edit_json, flip_a_bit, snapshot
 from tfds_hicodet import locks
 from tfds_hicodet.errors import InputError
 
 
-def test_the_demo_learns_and_the_parts_earn_it(demo_run):
-    pieces = {name: piece["default"]["full"] for name, piece in demo_run.metrics["pieces"].items()}
-    assert demo_run.metrics["default"]["full"] > pieces["detector"] + 40
-    assert pieces["parts"] > pieces["instance"] + 10
+def test_the_demo_beats_the_untrained_scorer_and_so_does_each_stream(demo_run):
+    metrics, model = demo_run.metrics, saved_model.load(demo_run.workdir)
+    untrained = metrics["untrained"]["default"]["full"]
+    assert metrics["default"]["full"] > untrained + 25
+    assert metrics["verdict"]["outcome"] == "helped"
     assert list(demo_run.workdir.glob("events.out.tfevents.*"))
+
+    test = Split(open_dataset(model.settings.data), "test")
+    truth, pipeline = Truth.from_records(test.records, model.vocabulary), Pipeline(model)
+    batches = score(pipeline, test, range(len(test.records))).batches
+    scorer, parts, joint = (
+        measure(model, batches, truth, {"knowledge": 1} | added).compute()["default"]["full"]
+        for added in ({}, {"parts": 1}, {"joint": 1})
+    )
+    assert scorer == pytest.approx(untrained, abs=0.5)
+    assert min(parts, joint) > scorer + 20
 
 
 def test_evaluate_gives_the_same_metrics(demo_run, tmp_path):
@@ -78,28 +91,30 @@ def test_the_cache_follows_pixels_boxes_and_preprocessing(tiny_config, source):
     assert len({*seen, features()}) == 5
 
 
-def test_a_class_without_examples_ranks_above_chance_from_its_rule(tiny_config, demo_run, tmp_path):
-    """One class of each verb is withheld, and no weight is shared within a verb."""
+def test_a_class_without_examples_gains_from_its_rule_and_from_its_verb(
+    tiny_config, demo_run, tmp_path
+):
+    """One class of each verb is withheld."""
     withheld = {entry["verb"]: entry["object"] for entry in demo_run.metrics["classes"]}
     (tmp_path / "unseen.csv").write_text(
         "verb,object\n" + "\n".join(map(",".join, withheld.items()))
     )
-    config = tiny_config(f"data.unseen={tmp_path / 'unseen.csv'}", "model.share_verbs=False")
-    experiment = Experiment(Settings.of(config))
+    experiment = Experiment(Settings.of(tiny_config(f"data.unseen={tmp_path / 'unseen.csv'}")))
     assert not experiment.labels.class_counts[list(experiment.unseen)].any()
-    pipeline, _ = experiment.train(epath.Path(tmp_path / "run"))
-    test, model = experiment.test_split, pipeline.model
-    truth = Truth.from_records(test.records, model.vocabulary)
-    (scores,) = score(pipeline, test, range(len(test.records))).batches
+    test, untrained = experiment.test_split, experiment.untrained
+    truth = Truth.from_records(test.records, untrained.model.vocabulary)
 
-    def unseen_map(predictions):
-        return evaluate(predictions, truth, unseen=experiment.unseen)["default"]["unseen"]
+    def unseen_map(pipeline):
+        batches = score(pipeline, test, range(len(test.records))).batches
+        metrics = measure(pipeline.model, batches, truth, unseen=experiment.unseen).compute()
+        return metrics["default"]["unseen"]
 
-    from_rule, rng = model.predictions(scores, {"parts": 1.0}), np.random.default_rng(0)
-    chance = [
-        unseen_map(from_rule._replace(scores=rng.permutation(from_rule.scores))) for _ in range(200)
-    ]
-    assert unseen_map(from_rule) > np.percentile(chance, 99)
+    # The rule reaches the scorer by contact, whose fitted weight is small and may move.
+    trusting = untrained.changed(scorer=untrained.model.scorer | {"contact": 1})
+    unruled = trusting.changed(rules=np.ones_like(untrained.model.rules))
+    trained, _ = experiment.train(epath.Path(tmp_path / "run"))
+    assert unseen_map(trusting) > unseen_map(unruled)
+    assert unseen_map(trained) > unseen_map(untrained) + 20
 
 
 def test_weights_fitted_on_validation_are_saved_with_the_model(tiny_config, workdir):
@@ -110,13 +125,16 @@ def test_weights_fitted_on_validation_are_saved_with_the_model(tiny_config, work
     assert kept != fitted == saved_model.load(workdir).fusion
 
 
-def test_another_models_predictions_are_fused_in(demo_run, tiny_config, workdir):
-    config = tiny_config(f"fusion.external={demo_run.workdir / 'predictions.csv'}")
-    metrics = run.train_and_evaluate(config, workdir, report=False)
+def test_another_models_predictions_are_fused_in(demo_run, tiny_config, workdir, tmp_path):
+    """The other model is always right."""
+    dataset = open_dataset(Settings.of(demo_run.config).data)
+    truth = Truth.from_records(Split(dataset, "test").records, dataset.vocabulary)
+    sure = np.ones(len(truth.classes))
+    right = Predictions(truth.images, truth.classes, sure, truth.human_boxes, truth.object_boxes)
+    write_csv(path := tmp_path / "other.csv", right, truth.image_names, dataset.vocabulary)
+    metrics = run.train_and_evaluate(tiny_config(f"fusion.external={path}"), workdir, report=False)
     assert "external" in metrics["fusion"] and "joint" not in metrics["fusion"]
-    assert (
-        metrics["pieces"]["instance"]["default"]["full"] > demo_run.metrics["default"]["full"] - 10
-    )
+    assert metrics["default"]["full"] > demo_run.metrics["default"]["full"] + 5
 
 
 @pytest.mark.parametrize(

@@ -18,15 +18,16 @@ from rbpasta_jax.storage import saved_model
 from rbpasta_jax.training import experiment
 from rbpasta_jax.training.optimizer import learning_rate
 from rbpasta_jax.training.step import TrainStep
+from tests.stand_ins import SMALL
 
 
 @pytest.mark.parametrize("reasoner", list(register.reasoner.pieces))
 def test_each_reasoner_learns_the_demo_and_its_part_states(tiny_config, tmp_path, reasoner):
-    """Without the evidence term, which would find the verbs by itself."""
-    small = ("model.reasoner_width=32", "model.rivals=False", "model.streams=()", "train.steps=100")
-    config = tiny_config(f"model.reasoner={reasoner}", "rules.evidence=False", *small)
+    """Without instance streams, so that the whole correction is the reasoner's."""
+    small = "model.reasoner_width=32", "train.steps=100", *SMALL
+    config = tiny_config(f"model.reasoner={reasoner}", *small)
     metrics = run.train_and_evaluate(config, tmp_path, report=False)
-    assert metrics["pieces"]["parts"]["default"]["full"] > 65
+    assert metrics["default"]["full"] > metrics["untrained"]["default"]["full"] + 25
     assert metrics["part_states"]["mean_without_no_interaction"] > 65
 
 
