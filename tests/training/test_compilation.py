@@ -34,12 +34,7 @@ def test_the_step_lowers_for_tpu_in_bfloat16(tiny_options, small_paper, recipe):
 
 
 def test_accumulation_gives_the_step_of_the_whole_batch(tiny_config):
-    small = (
-        "model.streams=()",
-        "model.rivals=False",
-        "train.optimizer=sgd",
-        "train.learning_rate=1",
-    )
+    small = ("train.optimizer=sgd", "train.learning_rate=1", "model.streams=()")
     config = tiny_config("model.dropout=0", "model.feature_dropout=0", *small)
     states = []
     for pieces in 1, 2:
@@ -63,10 +58,9 @@ if __name__ == "__main__":
     cluster.start(config.cluster)
     step, arguments = step_and_arguments(config)
     state = arguments[0]
-    large = [
-        leaf for leaf in jax.tree.leaves((state.weights, state.optimizer)) if leaf.size >= 4096
-    ]
-    assert len(large) > 20
+    leaves = jax.tree.leaves((state.weights, state.optimizer))
+    large = [leaf for leaf in leaves if leaf.size >= 4096]
+    assert sum(leaf.size for leaf in large) > sum(leaf.size for leaf in leaves) / 2
     for leaf in large:
         assert len(leaf.sharding.device_set) == 64 and "model" in leaf.sharding.spec
         assert leaf.addressable_shards[0].data.size * 4 == leaf.size
