@@ -21,7 +21,13 @@ from rbpasta_jax.training.step import TrainStep
 from tests.stand_ins import SMALL
 
 
-@pytest.mark.parametrize("reasoner", list(register.reasoner.pieces))
+@pytest.mark.parametrize(
+    "reasoner",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name != "linear"))
+        for name in register.reasoner.pieces
+    ],
+)
 def test_each_reasoner_learns_the_demo_and_its_part_states(tiny_config, tmp_path, reasoner):
     """Without instance streams, so that the whole correction is the reasoner's."""
     small = "model.reasoner_width=32", "train.steps=100", *SMALL
