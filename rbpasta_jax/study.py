@@ -141,6 +141,8 @@ def _finish(experiment: Experiment, folder: epath.Path, report: bool) -> Run:
     marker = folder / _FINISHED
     inputs = content_key(run=experiment.identity.key(Step.RESULTS), report=report)
     pairs, draws = len(experiment.labels.validation_truth.classes), folder / _RESAMPLED
+    if experiment.folds and not experiment.tests_by_folds:  # every training pair validates
+        pairs = int(experiment.labels.class_counts.sum())
     # The marker holds the metrics too, so that nothing can change one without the other.
     if marker.exists() and draws.exists():
         stored, data = read_record(marker, FORMAT_VERSION, ("inputs",)), draws.read_bytes()

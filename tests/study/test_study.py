@@ -158,6 +158,9 @@ def test_validation_that_cannot_tell_runs_apart_is_not_offered(
 
     text = tables(differing := arms(["body_parts"]))
     assert "and needs 300" in text and "Validation |" not in text and ",validation," not in text
+    monkeypatch.setattr(study_summary, "LEAST_VALIDATION_PAIRS", 100)
+    assert "and needs 100" in tables(differing)
+    assert "Validation |" in tables(arms(["body_parts"], "data.folds=2"))
     monkeypatch.setattr(study_summary, "LEAST_VALIDATION_PAIRS", 1)
     text = tables(differing)
     assert "cannot tell" not in text and "Validation |" in text and ",validation," in text
