@@ -11,9 +11,10 @@ from rbpasta_jax.prior.neighbours import Embed
 from tfds_hicodet.names import normalise
 from tfds_hicodet.vocabulary import NO_OBJECT, PERSON, Vocabulary
 
-# Above these cosines, a rival is another wording of the phrase or the object itself.
-_SAME_ACTION, _SAME_THING = 0.6, 0.9
+# Above these cosines, a rival means much the same as the phrase, or only rewords it.
+_SAME_ACTION, _SAME_WORDS = 0.6, 0.9
 _NEARNESS = 8.0  # a rival counts e times less for each eighth of a cosine that it lies further off
+_OTHER_OBJECT = 1e-3  # the weight, among the other verbs, of a rival with another object
 _TEMPERATURE = 2.0  # so that many fair rivals count, and not only the best
 
 
@@ -34,18 +35,22 @@ def tables(vocabulary: Vocabulary, embed: Embed) -> dict[str, np.ndarray]:
     # Nothing reads these two rows, and phrases that are not shipped would load the text tower.
     asked = [others[0] if name in (PERSON, NO_OBJECT) else name for name in vocabulary.objects]
     things, rival_things = (embed(list(map(phrases.thing_phrase, own))) for own in (asked, others))
-    (verbs, objects), (rival_verbs, rival_objects) = np.transpose(names), np.transpose(actions)
-    same_object = objects[:, None] == list(map(normalise, rival_objects))
-    is_other_verb = same_object & (verbs[:, None] != rival_verbs) & (objects[:, None] != NO_OBJECT)
-    return {
+    objects, rival_objects = ([normalise(thing) for _, thing in own] for own in (names, actions))
+    on_the_object = np.where(np.array(objects)[:, None] == rival_objects, 1, _OTHER_OBJECT)
+    cosines, of_things = _cosines(questions, rivals), _cosines(things, rival_things)
+    weights = {
+        # Near rivals are the look-alikes. Far ones may well be true beside the phrase.
+        "rival_weights": (cosines < _SAME_ACTION) * np.exp(_NEARNESS * cosines),
+        "other_verbs": (cosines < _SAME_WORDS) * on_the_object,
+        "thing_weights": (of_things < _SAME_WORDS) * np.exp(_NEARNESS * of_things),
+    }
+    found = {
         "questions": questions,
         "rivals": rivals,
-        "rival_weights": _weights(questions, rivals, _SAME_ACTION),
-        "other_verbs": is_other_verb,
         "things": things,
         "rival_things": rival_things,
-        "thing_weights": _weights(things, rival_things, _SAME_THING),
     }
+    return {name: own.astype(np.float32) for name, own in (found | weights).items()}
 
 
 def fits(views: Float[np.ndarray, "people width"], tables: Mapping[str, np.ndarray]) -> Fits:
@@ -77,13 +82,11 @@ def _meanings(names: Sequence[phrases.Names], embed: Embed) -> Float[np.ndarray,
     return (vectors[: len(names)] + vectors[len(names) :]) / 2
 
 
-def _weights(
-    own: Float[np.ndarray, "phrases width"], rivals: Float[np.ndarray, "rivals width"], same: float
+def _cosines(
+    own: Float[np.ndarray, "phrases width"], rivals: Float[np.ndarray, "rivals width"]
 ) -> Float[np.ndarray, "phrases rivals"]:
-    """Near rivals are the look-alikes. Far ones may well be true beside the phrase."""
     centre = rivals.mean(0)  # all phrases are much alike before it is taken off
     own, rivals = (
         x / np.linalg.norm(x, axis=1, keepdims=True) for x in (own - centre, rivals - centre)
     )
-    cosines = own @ rivals.T
-    return (cosines < same) * np.exp(_NEARNESS * cosines)
+    return own @ rivals.T

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, cast
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import expit, log_expit
 
 from rbpasta_jax.prior import rivals
@@ -86,7 +86,7 @@ def terms(triplets: Triplets) -> Terms:
         yield UNBOXED + name, term
     for name, term in (shared | boxed).items():
         yield name, np.broadcast_to(term, shape).astype(np.float32).ravel()[cells]
-    yield from _of_the_boxes(triplets)
+    yield from _of_the_boxes(triplets, is_quiet[triplets.classes])
 
 
 def may_involve(
@@ -103,7 +103,7 @@ def may_involve(
     return bool(matters[:, [thing in objects for _, thing in names]].any())
 
 
-def _of_the_view(fits: rivals.Fits, is_quiet: np.ndarray) -> dict[str, Any]:
+def _of_the_view(fits: rivals.Fits, is_quiet: Bool[np.ndarray, " classes"]) -> dict[str, Any]:
     lead = fits.beside_actions - _TYPICAL_LEAD
     return {
         "fit": fits.alone - _TYPICAL_FIT,
@@ -111,13 +111,14 @@ def _of_the_view(fits: rivals.Fits, is_quiet: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _of_the_boxes(triplets: Triplets) -> Terms:
+def _of_the_boxes(triplets: Triplets, is_quiet: Bool[np.ndarray, " rows"]) -> Terms:
     candidates, pairs = triplets.candidates, triplets.pairs
     scores = np.maximum(candidates.detector_scores[pairs, 1], 1e-3)
     yield "object score", _sureness(scores)
     yield "best object", np.log(scores / _best_of(triplets.cells, scores))
     yield "layout", (layout := _layout(triplets))
-    yield "contact", (touch := contact(triplets))
+    yield "contact", ~is_quiet * (touch := contact(triplets))
+    yield "contact of a quiet verb", is_quiet * touch
     same_thing = candidates.members[pairs, 1] * len(triplets.model.rules) + triplets.classes
     yield "nearest person", layout + touch - _best_of(same_thing, layout + touch)
 
