@@ -40,7 +40,8 @@ def _prepared(source: pathlib.Path, scratch: pathlib.Path) -> Dataset:
     (folder := scratch / source.name).mkdir(parents=True)
     for split in SPLITS:
         shutil.copyfile(train, folder / train.name.replace("train", split))
-    return prepare(folder, scratch, images=source / "images")
+    images = source / "images/train"
+    return prepare(folder, scratch, images=images if images.is_dir() else images.parent)
 
 
 def _fit(datasets: Sequence[Dataset]) -> dict[str, dict[str, float]]:
