@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from rbpasta_jax.prior import phrases
 from rbpasta_jax.prior.neighbours import Embed
+from tfds_hicodet import hico
 from tfds_hicodet.names import normalise
 from tfds_hicodet.vocabulary import NO_OBJECT, PERSON, Vocabulary
 
 # Above these cosines, a rival means much the same as the phrase, or only rewords it.
 _SAME_ACTION, _SAME_WORDS = 0.6, 0.9
 _NEARNESS = 8.0  # a rival counts e times less for each eighth of a cosine that it lies further off
+_HARDLY_EVER = 0.05
 _OTHER_OBJECT = 1e-3  # the weight, among the other verbs, of a rival with another object
 _TEMPERATURE = 2.0  # so that many fair rivals count, and not only the best
 
@@ -27,7 +29,9 @@ class Fits(NamedTuple):
     object_beside_things: Float[np.ndarray, "people objects"]
 
 
-def tables(vocabulary: Vocabulary, embed: Embed) -> dict[str, np.ndarray]:
+def tables(
+    vocabulary: Vocabulary, embed: Embed, layout: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     """All that `fits` reads. A saved model keeps them, so a later list of rivals cannot move it."""
     actions, names = phrases.rival_actions(), vocabulary.class_names
     questions, rivals = _meanings(names, embed), _meanings(actions, embed)
@@ -36,12 +40,13 @@ def tables(vocabulary: Vocabulary, embed: Embed) -> dict[str, np.ndarray]:
     asked = [others[0] if name in (PERSON, NO_OBJECT) else name for name in vocabulary.objects]
     things, rival_things = (embed(list(map(phrases.thing_phrase, own))) for own in (asked, others))
     objects, rival_objects = ([normalise(thing) for _, thing in own] for own in (names, actions))
-    on_the_object = np.where(np.array(objects)[:, None] == rival_objects, 1, _OTHER_OBJECT)
+    same_object = np.array(objects)[:, None] == rival_objects
     cosines, of_things = _cosines(questions, rivals), _cosines(things, rival_things)
+    is_rival = (cosines < _SAME_ACTION) | (same_object & _exclude(names, actions, layout))
     weights = {
         # Near rivals are the look-alikes. Far ones may well be true beside the phrase.
-        "rival_weights": (cosines < _SAME_ACTION) * np.exp(_NEARNESS * cosines),
-        "other_verbs": (cosines < _SAME_WORDS) * on_the_object,
+        "rival_weights": is_rival * np.exp(_NEARNESS * cosines.clip(max=_SAME_ACTION)),
+        "other_verbs": (cosines < _SAME_WORDS) * np.where(same_object, 1, _OTHER_OBJECT),
         "thing_weights": (of_things < _SAME_WORDS) * np.exp(_NEARNESS * of_things),
     }
     found = {
@@ -80,6 +85,18 @@ def _meanings(names: Sequence[phrases.Names], embed: Embed) -> Float[np.ndarray,
     """The mean of two wordings is steadier than either."""
     vectors = embed(phrases.captions_of(names) + phrases.sentences_of(names))
     return (vectors[: len(names)] + vectors[len(names) :]) / 2
+
+
+def _exclude(
+    own: Sequence[phrases.Names], rivals: Sequence[phrases.Names], layout: Mapping[str, np.ndarray]
+) -> Bool[np.ndarray, "phrases rivals"]:
+    """Whether HICO-DET has both verbs, and hardly ever together: who rides a bike does not walk it."""
+    seen = zip(hico.vocabulary().verbs, layout["seen"].any(0), strict=True)
+    numbers = {verb: number for number, (verb, is_seen) in enumerate(seen) if is_seen}
+    rows, columns = ([numbers.get(verb, -1) for verb, _ in names] for names in (own, rivals))
+    apart = np.maximum(layout["together"], layout["together"].T) < _HARDLY_EVER
+    np.fill_diagonal(apart, False)
+    return np.pad(apart, (0, 1))[np.ix_(rows, columns)]
 
 
 def _cosines(

@@ -22,7 +22,7 @@ from tfds_hicodet.files import PathLike
 from tfds_hicodet.vocabulary import Vocabulary
 
 # The scorer gives log-odds. Nine in ten actions of its training photographs reach this threshold.
-_CALIBRATION = Calibration(slope=1, offset=0, threshold=0.2)
+_CALIBRATION = Calibration(slope=1, offset=0, threshold=0.22)
 
 
 def built_in_model(
@@ -71,7 +71,7 @@ def informed_model(
     tables: dict[str, np.ndarray] = {}
     has_scorer = KNOWLEDGE in settings.fusion.factors
     if embed and has_scorer:
-        tables |= rivals.tables(vocabulary, embed)
+        tables |= rivals.tables(vocabulary, embed, shipped.layout_weights() | dict(layout or {}))
     if embed and "caption" in settings.fusion.factors:
         captions = phrases.captions_of(names)
         others = sorted({*phrases.captions_of(hico.vocabulary().class_names)} - {*captions})
