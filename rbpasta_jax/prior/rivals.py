@@ -16,7 +16,6 @@ from tfds_hicodet.vocabulary import NO_OBJECT, PERSON, Vocabulary
 _SAME_ACTION, _SAME_WORDS = 0.6, 0.9
 _NEARNESS = 8.0  # a rival counts e times less for each eighth of a cosine that it lies further off
 _HARDLY_EVER = 0.05
-_OTHER_OBJECT = 1e-3  # the weight, among the other verbs, of a rival with another object
 _TEMPERATURE = 2.0  # so that many fair rivals count, and not only the best
 
 
@@ -25,7 +24,8 @@ class Fits(NamedTuple):
 
     alone: Float[np.ndarray, "people classes"]
     beside_actions: Float[np.ndarray, "people classes"]
-    beside_other_verbs: Float[np.ndarray, "people classes"]  # on the same object
+    beside_uses: Float[np.ndarray, "people classes"]  # of that very object, such as playing it
+    objects: Float[np.ndarray, "people objects"]
     object_beside_things: Float[np.ndarray, "people objects"]
 
 
@@ -40,13 +40,14 @@ def tables(
     asked = [others[0] if name in (PERSON, NO_OBJECT) else name for name in vocabulary.objects]
     things, rival_things = (embed(list(map(phrases.thing_phrase, own))) for own in (asked, others))
     objects, rival_objects = ([normalise(thing) for _, thing in own] for own in (names, actions))
+    verbs, rival_verbs = (np.array([verb for verb, _ in own]) for own in (names, actions))
     same_object = np.array(objects)[:, None] == rival_objects
     cosines, of_things = _cosines(questions, rivals), _cosines(things, rival_things)
     is_rival = (cosines < _SAME_ACTION) | (same_object & _exclude(names, actions, layout))
     weights = {
         # Near rivals are the look-alikes. Far ones may well be true beside the phrase.
         "rival_weights": is_rival * np.exp(_NEARNESS * cosines.clip(max=_SAME_ACTION)),
-        "other_verbs": (cosines < _SAME_WORDS) * np.where(same_object, 1, _OTHER_OBJECT),
+        "uses": same_object & (verbs[:, None] != rival_verbs),
         "thing_weights": (of_things < _SAME_WORDS) * np.exp(_NEARNESS * of_things),
     }
     found = {
@@ -64,7 +65,8 @@ def fits(views: Float[np.ndarray, "people width"], tables: Mapping[str, np.ndarr
     return Fits(
         alone,
         _lead(alone, actions, tables["rival_weights"]),
-        _lead(alone, actions, tables["other_verbs"]),
+        _lead(alone, actions, tables["uses"]),
+        things,
         _lead(things, rival_things, tables["thing_weights"]),
     )
 
@@ -90,7 +92,7 @@ def _meanings(names: Sequence[phrases.Names], embed: Embed) -> Float[np.ndarray,
 def _exclude(
     own: Sequence[phrases.Names], rivals: Sequence[phrases.Names], layout: Mapping[str, np.ndarray]
 ) -> Bool[np.ndarray, "phrases rivals"]:
-    """Whether HICO-DET has both verbs, and hardly ever together: who rides a bike does not walk it."""
+    """Whether HICO-DET hardly ever has the two verbs together, as with ride and walk."""
     seen = zip(hico.vocabulary().verbs, layout["seen"].any(0), strict=True)
     numbers = {verb: number for number, (verb, is_seen) in enumerate(seen) if is_seen}
     rows, columns = ([numbers.get(verb, -1) for verb, _ in names] for names in (own, rivals))

@@ -18,7 +18,7 @@ from rbpasta_jax.scoring.contact import contact
 from rbpasta_jax.scoring.model import Model
 from rbpasta_jax.scoring.triplets import Judged, Triplets
 from tfds_hicodet import hico
-from tfds_hicodet.boxes import area
+from tfds_hicodet.boxes import area, iou
 from tfds_hicodet.vocabulary import NO_INTERACTION, NO_OBJECT
 
 # These are true beside more striking actions, so a view's rivals say little about them.
@@ -31,6 +31,7 @@ _PLAUSIBLE = -5.0  # log-odds from the view alone, below which no box would make
 _TYPICAL_FIT, _TYPICAL_LEAD = 10.0, -12.0  # of a phrase that is as likely true as not
 _CLEAR_LEAD = 3.0  # people who have it take nothing from one another
 _SMALL, _LEAST_PROMINENCE = 1 / np.e, 0.15
+_SAME_PLACE = 0.2  # IoU
 _DOUBT = 8  # the power of a box's score by which it counts as a larger person
 
 Terms = Iterator[tuple[str, Any]]  # each is a number, or an array that broadcasts to the sum's
@@ -77,10 +78,12 @@ def terms(triplets: Triplets) -> Terms:
         lead = np.minimum(lead, _CLEAR_LEAD)
         shared |= _of_the_view(fits, is_quiet)
         shared["best person"] = ~is_quiet * (lead - _best_of(people.images, lead))
-        boxed["other verbs"] = fits.beside_other_verbs
-        boxed["object's look"] = (
-            is_new * fits.object_beside_things[:, model.vocabulary.class_table[:, 1]]
-        )
+        # OWL-ViT often misnames a box, and its objects' layouts are unknown, so the view says more.
+        objects = model.vocabulary.class_table[:, 1]
+        boxed["object's look"] = is_new * fits.object_beside_things[:, objects]
+        boxed["quiet verb on a new object"] = is_new & is_quiet
+        boxed["object not in use"] = (is_new & is_quiet) * fits.beside_uses
+        yield "best name", _best_name(triplets, fits.objects)
         unboxed["no object"] = np.array([thing == NO_OBJECT for _, thing in names])
     for name, term in (shared | unboxed).items():
         yield UNBOXED + name, term
@@ -121,6 +124,22 @@ def _of_the_boxes(triplets: Triplets, is_quiet: Bool[np.ndarray, " rows"]) -> Te
     yield "contact of a quiet verb", is_quiet * touch
     same_thing = candidates.members[pairs, 1] * len(triplets.model.rules) + triplets.classes
     yield "nearest person", layout + touch - _best_of(same_thing, layout + touch)
+
+
+def _best_name(
+    triplets: Triplets, fits: Float[np.ndarray, "people objects"]
+) -> Float[np.ndarray, " rows"]:
+    """How far the view prefers another new object that was found in the same place."""
+    names, candidates = triplets.model.vocabulary.objects, triplets.candidates
+    is_new, leads = np.isin(names, hico.vocabulary().objects, invert=True), []
+    people = np.split(fits, np.cumsum([own.people for own in triplets.scenes.values()])[:-1])
+    for scene, own in zip(triplets.scenes.values(), people, strict=True):
+        boxes, objects, _ = scene.things
+        is_near = (iou(boxes[:, None], boxes) > _SAME_PLACE) & is_new[objects]
+        by_thing = own[:, objects]
+        best = np.where(is_near, by_thing[:, None], -np.inf).max(-1)
+        leads.append(np.minimum(by_thing - best, 0)[tuple(scene.pairs.T)])
+    return (np.concatenate(leads) * is_new[candidates.objects])[triplets.pairs]
 
 
 def _layout(triplets: Triplets) -> Float[np.ndarray, " rows"]:
