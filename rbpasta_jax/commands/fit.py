@@ -1,10 +1,12 @@
 """`rbpasta fit`: fits the scorer's weights that the package ships."""
 
 import argparse
+import dataclasses
 import json
 import pathlib
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rbpasta_jax.pretrained.cpu import tune_cpu
@@ -66,6 +68,8 @@ def _fit(datasets: Sequence[Dataset]) -> dict[str, dict[str, float]]:
         samples = []
         for vocabulary, split in own:
             model = built_in_model(vocabulary, options=options)
+            # Today's weights only decide where OWL-ViT runs, and a new term has none yet.
+            model = dataclasses.replace(model, scorer=defaultdict(float, model.scorer or {}))
             samples += samples_of(Pipeline(model, cache_dir()), split)
         fitted[name] = fit_scorer(samples)
     return fitted
