@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
 from rbpasta_jax import cluster
 
@@ -64,7 +65,10 @@ def run_in_batches(
     # Pairing each batch with the next keeps the devices busy while one is copied out.
     paired = itertools.pairwise(itertools.chain(running, [None]))
     results: dict[int, Any] = {}
-    for batch, (outputs, _) in zip(batches, paired, strict=True):
+    shown = tqdm(
+        batches, leave=False, disable=None, unit="batch", delay=5
+    )  # as for a crowd's views
+    for batch, (outputs, _) in zip(shown, paired, strict=True):
         pick = functools.partial(jax.tree.map, tree=jax.device_get(outputs))
         results |= {item: pick(operator.itemgetter(row)) for row, item in enumerate(batch)}
     return [results[item] for item in range(len(shapes))]

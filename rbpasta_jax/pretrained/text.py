@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
+from tqdm import tqdm
 
 from tfds_hicodet.errors import InputError
 
@@ -55,4 +56,5 @@ def in_batches(encode: Callable[..., jax.Array], *arrays: np.ndarray) -> np.ndar
     count = len(arrays[0])
     size = min(_BATCH, count)
     batches = np.resize(np.arange(count), (-(-count // size), size))
-    return np.concatenate([encode(*(array[rows] for array in arrays)) for rows in batches])[:count]
+    shown = tqdm(batches, "reading phrases", leave=False, disable=None, unit_scale=size, delay=3)
+    return np.concatenate([np.asarray(encode(*(own[r] for own in arrays))) for r in shown])[:count]
