@@ -65,9 +65,7 @@ def run_in_batches(
     # Pairing each batch with the next keeps the devices busy while one is copied out.
     paired = itertools.pairwise(itertools.chain(running, [None]))
     results: dict[int, Any] = {}
-    shown = tqdm(
-        batches, leave=False, disable=None, unit="batch", delay=5
-    )  # as for a crowd
+    shown = tqdm(batches, leave=False, disable=None, unit="batch", delay=5)  # as for a crowd
     for batch, (outputs, _) in zip(shown, paired, strict=True):
         pick = functools.partial(jax.tree.map, tree=jax.device_get(outputs))
         results |= {item: pick(operator.itemgetter(row)) for row, item in enumerate(batch)}

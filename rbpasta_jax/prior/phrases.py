@@ -17,8 +17,9 @@ def captions_of(names: Sequence[Names]) -> list[str]:
 
 
 def sentences_of(names: Sequence[Names]) -> list[str]:
-    """Such as "a person riding horse"."""
-    words = (caption.split()[1:] for caption in captions_of(names))
+    """Such as "a person riding horse". Only COCO speaks of a sports ball."""
+    spoken = (caption.replace("sports ball", "ball") for caption in captions_of(names))
+    words = (caption.split()[1:] for caption in spoken)
     return [
         " ".join(["a person", verb if verb == "and" else continuous(verb), *rest])
         for verb, *rest in words

@@ -44,6 +44,7 @@ def tables(
     same_object = np.array(objects)[:, None] == rival_objects
     cosines, of_things = _cosines(questions, rivals), _cosines(things, rival_things)
     is_rival = (cosines < _SAME_ACTION) | (same_object & _exclude(names, actions, layout))
+    is_rival &= ~_include(names, actions)
     weights = {
         # Near rivals are the look-alikes. Far ones may well be true beside the phrase.
         "rival_weights": is_rival * np.exp(_NEARNESS * cosines.clip(max=_SAME_ACTION)),
@@ -87,6 +88,16 @@ def _meanings(names: Sequence[phrases.Names], embed: Embed) -> Float[np.ndarray,
     """The mean of two wordings is steadier than either."""
     vectors = embed(phrases.captions_of(names) + phrases.sentences_of(names))
     return (vectors[: len(names)] + vectors[len(names) :]) / 2
+
+
+def _include(
+    own: Sequence[phrases.Names], rivals: Sequence[phrases.Names]
+) -> Bool[np.ndarray, "phrases rivals"]:
+    """Whether one is only a verb, and the other is a way of doing that: kick, and kick ball."""
+    (verbs, objects), (rival_verbs, rival_objects) = np.transpose(own), np.transpose(rivals)
+    stems, rival_stems = (np.char.partition(some, "_")[:, 0] for some in (verbs, rival_verbs))
+    is_wider = (objects == NO_OBJECT)[:, None] & (verbs[:, None] == rival_stems)
+    return is_wider | ((rival_objects == NO_OBJECT) & (stems[:, None] == rival_verbs))
 
 
 def _exclude(
