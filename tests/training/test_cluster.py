@@ -38,6 +38,7 @@ def test_sigterm_saves_and_the_rerun_is_identical(demo_run, launch, tmp_path):
     assert run.train_and_evaluate(demo_run.config, job.workdir, report=False) == demo_run.metrics
 
 
+@pytest.mark.slow
 def test_two_processes_survive_sigterm_in_both_phases_and_after_resumes(
     tiny_config, launch_pair, tmp_path
 ):
