@@ -104,7 +104,7 @@ def _exclude(
     own: Sequence[phrases.Names], rivals: Sequence[phrases.Names], layout: Mapping[str, np.ndarray]
 ) -> Bool[np.ndarray, "phrases rivals"]:
     """Whether HICO-DET hardly ever has the two verbs together, as with ride and walk."""
-    seen = zip(hico.vocabulary().verbs, layout["seen"].any(0), strict=True)
+    seen = zip(hico.vocabulary().verbs, layout["seen"].sum(0) > 0, strict=True)
     numbers = {verb: number for number, (verb, is_seen) in enumerate(seen) if is_seen}
     rows, columns = ([numbers.get(verb, -1) for verb, _ in names] for names in (own, rivals))
     apart = np.maximum(layout["together"], layout["together"].T) < _HARDLY_EVER

@@ -86,7 +86,7 @@ def informed_model(
         }
         tables |= {f"layout.{name}": array for name, array in layout.items()}
         tables["object_rows"] = np.array([objects.get(name, -1) for name in vocabulary.objects])
-        tables["verb_mixtures"] = neighbours.verb_mixtures(layout["seen"], vocabulary, embed)
+        tables["verb_mixtures"] = neighbours.verb_mixtures(layout["seen"] > 0, vocabulary, embed)
     model = Model(settings, vocabulary, rules, tables)
     if not has_scorer:
         return model
