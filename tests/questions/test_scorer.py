@@ -113,8 +113,7 @@ def test_a_saved_model_keeps_its_own_weights(ask, tmp_path, monkeypatch):
     expected = ask(image).interactions
     cli.main(["export", "--find", "kick sports_ball", f"--output={tmp_path / 'model'}"])
     retuned = json.loads(shipped.SCORER.read_text())
-    retuned["with_views"]["weights"]["bias"] -= 2
-    retuned["with_views"]["threshold"] = 0.9
+    retuned["with_views"]["bias"] -= 2
     (tmp_path / "scorer.json").write_text(json.dumps(retuned))
     monkeypatch.setattr(shipped, "SCORER", tmp_path / "scorer.json")
     assert Predictor(find=KICK)(image).interactions != expected
@@ -144,7 +143,7 @@ def test_fit_writes_every_weight_and_they_answer_rightly(sources, tmp_path, monk
     cli.main(["fit", *sources, f"--output={tmp_path / 'scorer.json'}"])
     before, fitted = (json.loads(p.read_text()) for p in (shipped.SCORER, tmp_path / "scorer.json"))
     for name, own in before.items():
-        assert fitted[name]["weights"].keys() == own["weights"].keys()
+        assert fitted[name].keys() == own.keys()
     monkeypatch.setattr(shipped, "SCORER", tmp_path / "scorer.json")
     found = Predictor(find=[KICK, "smoking"])(paint(KICKS, SMOKES, balls=[ball(0), ball(1)]))
     assert passing(found) == {(0, KICK), (1, "smoking")} and best(found).object_box == ball(0)

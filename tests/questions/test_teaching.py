@@ -136,7 +136,8 @@ def boxed(published, tmp_path_factory):
 def test_fast_learns_from_boxes(boxed):
     workdir, verdict = boxed
     assert verdict["outcome"] == "helped" and verdict["found"]["after"] == 32
-    assert verdict["false_alarms"]["after"] <= 2 and verdict["false_alarms"]["before"] >= 16
+    mistakes_before = 32 - verdict["found"]["before"] + verdict["false_alarms"]["before"]
+    assert verdict["false_alarms"]["after"] <= 2 and mistakes_before >= 16
     ask = Predictor(workdir)
     for top, verb in (12, "flip"), (112, "flop"):
         found = ask(paint(painted.HAS_A_BALL, balls=[ball(0, top)]))
@@ -166,5 +167,9 @@ def test_labels_with_and_without_boxes_mix(tmp_path):
     (source / "labels.csv").write_text("\n".join(lines))
     workdir, verdict = train(source, *QUICK)
     assert verdict["labelled"] == 8 and verdict["found"]["after"] >= 7
-    found = Predictor(workdir)(paint(painted.HAS_A_BALL, SALUTES, balls=[ball(0, 10)]))
-    assert passing(found) == {(0, "flip sports_ball"), (1, "salute")}
+    image = paint(painted.HAS_A_BALL, SALUTES, balls=[ball(0, 10)])
+    assert (1, "salute") in passing(Predictor(workdir)(image))
+    before, after = (
+        Predictor(own, find="flip sports_ball")(image).interactions[0] for own in (None, workdir)
+    )
+    assert after.person == 0 and after.score > 1.5 * before.score

@@ -138,7 +138,7 @@ def assert_has_all_that_it_learned(model, stored):
     assert {"trust", "layout.verbs"} < stored.keys()
     for name in (name for name in stored if not name.endswith("captions")):
         np.testing.assert_array_equal(arrays[name], stored[name], name)
-    assert model.scorer == shipped.scorer(has_views=True)["weights"]
+    assert model.scorer == shipped.scorer(has_views=True)
     assert model.settings.fusion.factors == ("knowledge", "parts", "instance")
 
 
