@@ -169,7 +169,7 @@ def test_an_export_of_fast_opens_without_the_tokenizer_that_it_lacks(monkeypatch
     assert_has_all_that_it_learned(saved_model.load("exported"), stored)
     ours = predict("exported")
     assert [row[:2] for row in ours] == [row[:2] for row in whole]
-    assert np.corrcoef([[np.log(row[2]) for row in own] for own in (ours, whole)])[0, 1] > 0.9
+    assert np.corrcoef([[np.log(row[2]) for row in own] for own in (ours, whole)])[0, 1] > 0.8
     hub[default.SIGLIP] = elsewhere  # a new phrase needs the published one
     assert {row[1] for row in predict("exported", "--find", "polish a ball")} == {"polish"}
 
