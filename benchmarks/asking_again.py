@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             "first": ask("ride bicycle", "out"),
             "second": ask("talk on phone", "out"),
             "second_without_drawings": ask("repair bicycle", "out", "--no-drawings"),
-            "second_that_needs_the_text_tower": ask("wave goodbye", "out"),
+            "second_that_needs_the_text_tower": ask("shrug", "out"),
             "first_outside_coco": ask("play guitar", "other"),
         }
         kept = sum(own.stat().st_size for own in pathlib.Path(name, "out/.seen").rglob("*.safe*"))
