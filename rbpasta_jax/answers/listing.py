@@ -62,7 +62,7 @@ def _describe(
         object_box=None if pair is None else box(triplets.candidates.boxes[pair, 1]),
         phrase=phrase,
         person=number,
-        attention=_by_part(np.zeros(len(PARTS)) if pair is None else triplets.attention[pair]),
+        attention={} if pair is None else _by_part(triplets.attention[pair]),
         rule=_by_part(triplets.model.rules[index]),
         part_boxes={PARTS[part]: box(scene.parts.boxes[number, part]) for part in placed},
         part_states={} if pair is None else _part_states(triplets, pair),
